@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+export PYTHON
+
+.PHONY: run test lint format stubs constraints clean
+
+run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
+	$(BIN)/probserve serve $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/buf lint
+	rm -rf build/stubs && scripts/generate-stubs build/stubs
+	diff --recursive --exclude=__init__.py --exclude=__pycache__ \
+		build/stubs/probserve/v1 clients/python/probserve/v1
+
+format: .venv/has-lint
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+stubs:  ## After a change to protos/.
+	scripts/generate-stubs clients/python
+
+constraints:  ## Pin the newest releases that pyproject.toml allows.
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint]'
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "probserve needs Python 3.11 or later; name one with PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-server: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) .
+	touch $@
+
+.venv/has-%: .venv/has-server
+	$(INSTALL) '.[$*]'
+	touch $@

@@ -1,0 +1,32 @@
+"""The Python client of probserve. It needs grpcio, protobuf and NumPy, and never TensorFlow."""
+
+from probserve._async_client import AsyncClient
+from probserve._channel import Tls
+from probserve._client import Client
+from probserve._descriptions import (
+    ColumnShape,
+    ModelInfo,
+    Provenance,
+    RowShape,
+    Stats,
+    VersionInfo,
+)
+from probserve._errors import Error
+from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "ColumnShape",
+    "Error",
+    "ModelInfo",
+    "Provenance",
+    "ResponsibilitiesResult",
+    "RowShape",
+    "SampleResult",
+    "ScoreResult",
+    "Stats",
+    "Tls",
+    "Token",
+    "VersionInfo",
+]

@@ -1,0 +1,54 @@
+"""Connection settings, and the gRPC channel that they describe."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+DEFAULT_ADDRESS = "localhost:50051"
+MAX_MESSAGE_BYTES = 64 << 20
+
+# Round robin spreads calls over every address of the target, and the health check takes a
+# replica out of that rotation as soon as it starts to shut down.
+_SERVICE_CONFIG = json.dumps(
+    {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
+)
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files for TLS. `cert` and `key` identify the client to a server that asks."""
+
+    ca: str | Path | None = None
+    cert: str | Path | None = None
+    key: str | Path | None = None
+    server_name: str | None = None
+    """The name on the server's certificate, where it differs from the address."""
+
+
+def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int) -> Any:
+    """A channel from `api`, which is `grpc` or `grpc.aio`."""
+    options: list[tuple[str, Any]] = [
+        ("grpc.service_config", _SERVICE_CONFIG),
+        ("grpc.max_send_message_length", max_message_bytes),
+        ("grpc.max_receive_message_length", max_message_bytes),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        ("grpc.keepalive_time_ms", 30_000),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_retries", 0),
+    ]
+    if not tls:
+        return api.insecure_channel(address, options)
+    files = Tls() if tls is True else tls
+    if files.server_name:
+        options.append(("grpc.ssl_target_name_override", files.server_name))
+    pems = (Path(path).read_bytes() if path else None for path in (files.ca, files.key, files.cert))
+    return api.secure_channel(address, grpc.ssl_channel_credentials(*pems), options)
+
+
+def metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {token}"),) if token else ()

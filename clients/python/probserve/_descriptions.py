@@ -1,0 +1,112 @@
+"""What the server says about its models and its traffic."""
+
+from dataclasses import dataclass
+
+from probserve.v1 import models_pb2
+
+
+@dataclass(frozen=True)
+class ColumnShape:
+    """One column of a table. `categories` is 0 for a real number."""
+
+    name: str
+    categories: int
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """One row of `values` or `given`. `form` is "text", "numbers" or "category"."""
+
+    form: str
+    width: int
+    choices: int
+    columns: tuple[ColumnShape, ...]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a version came from. `weights` is "ema", "raw" or empty."""
+
+    source: str
+    format: str
+    step: int | None
+    weights: str
+    averaged: tuple[str, ...]
+    created: str
+
+
+@dataclass(frozen=True)
+class VersionInfo:
+    """One version. `state` is "loading", "serving" or "failed"; `error` explains the last."""
+
+    version: int
+    state: str
+    error: str
+    kind: str
+    summary: str
+    methods: tuple[str, ...]
+    values: RowShape
+    given: RowShape
+    provenance: Provenance
+    device: str
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model. `version` and `kind` are those behind its bare name: 0 and empty if none serves."""
+
+    name: str
+    version: int
+    kind: str
+    versions: tuple[VersionInfo, ...]
+    error: str
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Calls that have started to run: in all, and by (model, method)."""
+
+    requests: int
+    counts: dict[tuple[str, str], int]
+
+
+def read_model(model: models_pb2.Model) -> ModelInfo:
+    versions = tuple(_read_version(version) for version in model.versions)
+    kind = next((version.kind for version in versions if version.kind), "")
+    return ModelInfo(model.name, model.default_version, kind, versions, model.error)
+
+
+def read_stats(stats: models_pb2.GetStatsResponse) -> Stats:
+    return Stats(stats.requests, {(c.model, c.method): c.requests for c in stats.counts})
+
+
+def _read_version(version: models_pb2.ModelVersion) -> VersionInfo:
+    origin = version.provenance
+    state = models_pb2.VersionState.Name(version.state)
+    return VersionInfo(
+        version=version.version,
+        state=state.removeprefix("VERSION_STATE_").lower(),
+        error=version.error,
+        kind=version.kind,
+        summary=version.summary,
+        methods=tuple(version.methods),
+        values=_read_shape(version.values),
+        given=_read_shape(version.given),
+        provenance=Provenance(
+            source=origin.source,
+            format=origin.format,
+            step=origin.step if origin.HasField("step") else None,
+            weights=origin.weights,
+            averaged=tuple(origin.averaged),
+            created=origin.created,
+        ),
+        device=version.device,
+        labels=tuple(version.labels),
+    )
+
+
+def _read_shape(shape: models_pb2.RowShape) -> RowShape:
+    columns = tuple(ColumnShape(c.name, c.categories, tuple(c.labels)) for c in shape.columns)
+    return RowShape(shape.form, shape.width, shape.choices, columns)

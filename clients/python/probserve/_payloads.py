@@ -1,0 +1,95 @@
+"""Whatever a caller holds (arrays, lists, text, mappings, data frames) as a `Payload`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from probserve import tensors
+from probserve._errors import invalid
+from probserve.v1.data_pb2 import Columns, Payload
+
+Rows: TypeAlias = ArrayLike | Iterable[Any] | Mapping[str, Any]
+
+_NUMERIC = "fiub"
+
+
+def write(payload: Payload, field: str, rows: Any) -> None:
+    """Fills an empty `payload`. `field` names the argument in error messages."""
+    if type(rows) is np.ndarray and rows.dtype.kind in _NUMERIC:
+        tensors.write(payload.tensor, rows)
+    elif isinstance(rows, str):
+        _write_sequence(payload, field, [rows])
+    elif isinstance(rows, Mapping):
+        _write_columns(payload.columns, field, rows.items())
+    elif hasattr(rows, "columns"):
+        payload.columns.ordered = True
+        _write_columns(payload.columns, field, ((name, rows[name]) for name in rows.columns))
+    elif isinstance(rows, np.ma.MaskedArray):
+        tensors.write(payload.tensor, np.ma.filled(rows.astype(np.float64), np.nan))
+    elif isinstance(rows, bytes | set | frozenset):
+        raise invalid(f"{field}: got {type(rows).__name__}; expected text or numbers, in order")
+    elif isinstance(rows, Iterable) and getattr(rows, "ndim", None) != 0:
+        _write_sequence(payload, field, list(rows))
+    else:
+        tensors.write(payload.tensor, numbers(field, rows))
+
+
+def numbers(field: str, cells: Any) -> NDArray[Any]:
+    """`cells` as a numeric array, with None as NaN."""
+    try:
+        array = np.asarray(cells)
+        if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
+            flat = [np.nan if _is_missing(cell) else float(cell) for cell in array.flat]
+            array = np.reshape(flat, array.shape)
+    except (TypeError, ValueError, OverflowError) as cause:
+        raise invalid(f"{field}: expected numbers in rows of one length ({cause})") from None
+    if array.dtype.kind not in _NUMERIC:
+        raise invalid(
+            f"{field}: expected real numbers, or one string per row; "
+            "to mix numbers with labels, pass a mapping of columns"
+        )
+    return array
+
+
+def _write_sequence(payload: Payload, field: str, rows: list[Any]) -> None:
+    if rows and all(isinstance(row, str) for row in rows):
+        payload.texts.rows.extend(rows)
+    elif _is_ragged(rows):
+        for index, row in enumerate(rows):
+            ids = numbers(f"{field} row {index}", row)
+            if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+                raise invalid(_ragged_message(field, rows))
+            payload.token_ids.rows.add(ids=ids.tolist())
+    else:
+        tensors.write(payload.tensor, numbers(field, rows))
+
+
+def _is_ragged(rows: list[Any]) -> bool:
+    nested = all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in rows)
+    return nested and len({len(row) for row in rows}) > 1
+
+
+def _ragged_message(field: str, rows: list[Any]) -> str:
+    odd = next(index for index, row in enumerate(rows) if len(row) != len(rows[0]))
+    return (
+        f"{field}: row {odd} has {len(rows[odd])} numbers but row 0 has {len(rows[0])}; "
+        "only rows of token ids may differ in length"
+    )
+
+
+def _write_columns(table: Columns, field: str, columns: Iterable[tuple[Any, Any]]) -> None:
+    table.SetInParent()
+    for name, cells in columns:
+        column = table.columns.add(name=str(name))
+        array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
+        if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
+            column.labels.rows.extend("" if _is_missing(cell) else str(cell) for cell in array)
+        else:
+            tensors.write(column.tensor, numbers(f"{field} column {name!r}", array))
+
+
+def _is_missing(cell: Any) -> bool:
+    # pandas' NA is known by name, so that pandas need not be imported.
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)

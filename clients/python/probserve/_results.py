@@ -1,0 +1,122 @@
+"""What calls return. A result that the model's kind lacks is None."""
+
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+from probserve import tensors
+from probserve.v1.data_pb2 import Payload, Tensor
+from probserve.v1.inference_pb2 import StreamSampleResponse
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Result:
+    version: int
+    """The version of the model that answered."""
+    log_prob: Array
+    """log p(values | given), float64 [rows]."""
+
+    def __repr__(self) -> str:
+        present = ((field.name, getattr(self, field.name)) for field in fields(self))
+        shown = ", ".join(f"{name}={value!r}" for name, value in present if value is not None)
+        return f"{type(self).__name__}({shown})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _RowFacts(_Result):
+    """What Score and Sample both tell about a row."""
+
+    token_ids: list[Array] | None = None
+    """Language model: each row's scored tokens, a closing `<S>` included."""
+    token_log_probs: list[Array] | None = None
+    """Language model: the log-probability of each scored token."""
+    unknown: list[Array] | None = None
+    """Language model: whether each scored token is `<UNK>`."""
+    perplexity: Array | None = None
+    """Language model: exp(-log_prob / tokens); NaN for no tokens."""
+    component: Array | None = None
+    """Mixture: the likeliest component (-1 if the row is impossible), or the one drawn from."""
+    entropy: Array | None = None
+    """Policy: the entropy of the action distribution."""
+    state_value: Array | None = None
+    """Policy with a critic: the value of the observation."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScoreResult(_RowFacts):
+    """The answer to `score`, with one entry per row of `values`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampleResult(_RowFacts):
+    """The answer to `sample`, with `n` adjacent entries per row of `given`."""
+
+    values: Array | list[str]
+    """The draws."""
+    sampling_log_prob: Array
+    """Their log-probability under the distribution really drawn from; 0 when greedy."""
+    seed: int = 0
+    """The seed that replays the call."""
+    finished: Array | None = None
+    """Language model: whether the draw ended with `<S>`."""
+    actions: Array | None = None
+    """Policy: `values` within the action bounds."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ResponsibilitiesResult(_Result):
+    """The answer to `responsibilities`."""
+
+    responsibilities: Array
+    """p(component | row), [rows, components]."""
+    component: Array
+    """The likeliest component; -1 if the row is impossible."""
+    imputed: Array | None = None
+    """With `impute=True`: the rows with their gaps filled."""
+
+
+@dataclass(frozen=True)
+class Token:
+    """One token from `stream_sample`. The closing `<S>` comes too, with `finished` set."""
+
+    row: int
+    """The draw that it belongs to: its index in the results of `sample`."""
+    token_id: int
+    text: str
+    log_prob: float
+    sampling_log_prob: float
+    finished: bool
+    version: int
+    seed: int
+
+
+R = TypeVar("R", bound=_Result)
+
+
+def read(result: type[R], response: Any) -> R:
+    """Builds `result` from the response's fields of the same names."""
+    found: dict[str, Any] = {}
+    for field, value in response.ListFields():
+        form = type(value)
+        if form is Tensor:
+            value = tensors.read(value).copy()
+        elif form is Payload:
+            value = value.texts.rows[:] or tensors.read(value.tensor).copy()
+        elif form is not int:
+            value = [tensors.read(row).copy() for row in value]
+        found[field.name] = value
+    # A frozen dataclass's constructor would cost as much as all the decoding above.
+    instance = object.__new__(result)
+    instance.__dict__.update(found)
+    return instance
+
+
+def read_tokens(response: StreamSampleResponse) -> list[Token]:
+    version, seed = response.version, response.seed
+    return [
+        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, version, seed)
+        for t in response.tokens
+    ]

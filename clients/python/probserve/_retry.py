@@ -1,0 +1,43 @@
+"""When to try a call again."""
+
+import random
+import time
+
+import grpc
+
+from probserve._errors import Error
+
+RETRY_SECONDS = 5.0
+
+_FIRST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.5
+_jitter = random.SystemRandom()
+
+
+class Attempts:
+    """One call's deadline, and its retries of UNAVAILABLE. Times are in seconds."""
+
+    __slots__ = ("_deadline", "_give_up", "_pause", "_retry_for")
+
+    def __init__(self, timeout: float | None, retry_for: float) -> None:
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._retry_for = retry_for
+        self._give_up: float | None = None
+        self._pause = _FIRST_PAUSE
+
+    def remaining(self) -> float | None:
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    def pause_after(self, error: Error) -> float:
+        """How long to wait before the next attempt. Raises `error` if there is to be none."""
+        if error.code is not grpc.StatusCode.UNAVAILABLE:
+            raise error from None
+        now = time.monotonic()
+        if self._give_up is None:
+            self._give_up = min(now + self._retry_for, self._deadline or float("inf"))
+        pause = self._pause * _jitter.uniform(0.5, 1.0)
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        # An attempt with no time to run would hide the real cause behind DEADLINE_EXCEEDED.
+        if now + 2 * pause >= self._give_up:
+            raise error from None
+        return pause

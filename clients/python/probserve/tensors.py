@@ -1,0 +1,59 @@
+"""NumPy arrays to and from the `Tensor` message. The server uses this module too."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probserve.v1 import data_pb2
+from probserve.v1.data_pb2 import Tensor
+
+_DTYPES: dict[int, np.dtype[Any]] = {
+    data_pb2.DATA_TYPE_FLOAT32: np.dtype("<f4"),
+    data_pb2.DATA_TYPE_FLOAT64: np.dtype("<f8"),
+    data_pb2.DATA_TYPE_INT32: np.dtype("<i4"),
+    data_pb2.DATA_TYPE_INT64: np.dtype("<i8"),
+    data_pb2.DATA_TYPE_BOOL: np.dtype("?"),
+}
+_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
+    """Fills an empty `tensor` from a numeric array, as bytes if `raw` and else as numbers."""
+    code = _CODES.get(array.dtype)
+    if code is None:
+        array = array.astype("<i8" if np.can_cast(array.dtype, np.int64) else "<f8")
+        code = _CODES[array.dtype]
+    tensor.dtype = code
+    if array.ndim > 1:
+        tensor.shape.extend(array.shape)
+    if raw:
+        tensor.data = array.tobytes()
+    else:
+        tensor.numbers.extend(array.astype(np.float64).ravel().tolist())
+
+
+def read(tensor: Tensor) -> NDArray[Any]:
+    """The tensor's array, which may be read-only. Raises ValueError if the message is malformed."""
+    data = tensor.data
+    dtype = _DTYPES.get(tensor.dtype)
+    if not data:
+        numbers = tensor.numbers[:]
+        array = np.array(numbers, np.float64 if numbers else dtype)
+    elif tensor.numbers:
+        raise ValueError("has both `data` and `numbers`; expected one of them")
+    elif dtype is None:
+        raise ValueError("has `data` without a known `dtype`")
+    elif len(data) % dtype.itemsize:
+        raise ValueError(f"has {len(data)} bytes, which is no whole number of {dtype.name}")
+    else:
+        array = np.frombuffer(data, dtype)
+    shape = tensor.shape[:]
+    if not shape:
+        return array
+    if len(shape) > 8:
+        raise ValueError(f"has {len(shape)} axes; expected 1 or 2")
+    if min(shape) < 0 or math.prod(shape) != array.size:
+        raise ValueError(f"has {array.size} elements, which does not fit its shape {shape}")
+    return array.reshape(shape)

@@ -1,0 +1,1 @@
+"""Stubs generated from `protos/probserve/v1` by `make stubs`."""

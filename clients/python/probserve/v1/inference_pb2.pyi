@@ -1,0 +1,214 @@
+from probserve.v1 import data_pb2 as _data_pb2
+from probserve.v1 import models_pb2 as _models_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ScoreRequest(_message.Message):
+    __slots__ = ("model", "values", "given", "raw_results", "end", "mask")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    values: _data_pb2.Payload
+    given: _data_pb2.Payload
+    raw_results: bool
+    end: _containers.RepeatedScalarFieldContainer[bool]
+    mask: _data_pb2.Tensor
+    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ScoreResponse(_message.Message):
+    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    PERPLEXITY_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    ENTROPY_FIELD_NUMBER: _ClassVar[int]
+    STATE_VALUE_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    log_prob: _data_pb2.Tensor
+    token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    token_log_probs: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    unknown: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    perplexity: _data_pb2.Tensor
+    component: _data_pb2.Tensor
+    entropy: _data_pb2.Tensor
+    state_value: _data_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class SampleRequest(_message.Message):
+    __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    N_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    GREEDY_FIELD_NUMBER: _ClassVar[int]
+    ROW_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DRAW_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    given: _data_pb2.Payload
+    raw_results: bool
+    n: int
+    seed: int
+    temperature: float
+    greedy: bool
+    row_offset: int
+    draw_offset: int
+    max_tokens: int
+    top_k: int
+    top_p: float
+    mask: _data_pb2.Tensor
+    def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class SampleResponse(_message.Message):
+    __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    PERPLEXITY_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    ENTROPY_FIELD_NUMBER: _ClassVar[int]
+    STATE_VALUE_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    seed: int
+    values: _data_pb2.Payload
+    log_prob: _data_pb2.Tensor
+    sampling_log_prob: _data_pb2.Tensor
+    token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    token_log_probs: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    unknown: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    perplexity: _data_pb2.Tensor
+    finished: _data_pb2.Tensor
+    component: _data_pb2.Tensor
+    actions: _data_pb2.Tensor
+    entropy: _data_pb2.Tensor
+    state_value: _data_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ResponsibilitiesRequest(_message.Message):
+    __slots__ = ("model", "values", "raw_results", "impute")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    IMPUTE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    values: _data_pb2.Payload
+    raw_results: bool
+    impute: bool
+    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., impute: bool = ...) -> None: ...
+
+class ResponsibilitiesResponse(_message.Message):
+    __slots__ = ("version", "responsibilities", "component", "log_prob", "imputed")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    IMPUTED_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    responsibilities: _data_pb2.Tensor
+    component: _data_pb2.Tensor
+    log_prob: _data_pb2.Tensor
+    imputed: _data_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., responsibilities: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., imputed: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class StreamSampleRequest(_message.Message):
+    __slots__ = ("sample",)
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    sample: SampleRequest
+    def __init__(self, sample: _Optional[_Union[SampleRequest, _Mapping]] = ...) -> None: ...
+
+class StreamSampleResponse(_message.Message):
+    __slots__ = ("version", "seed", "tokens")
+    class Token(_message.Message):
+        __slots__ = ("row", "token_id", "text", "log_prob", "sampling_log_prob", "finished")
+        ROW_FIELD_NUMBER: _ClassVar[int]
+        TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+        TEXT_FIELD_NUMBER: _ClassVar[int]
+        LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+        SAMPLING_LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+        FINISHED_FIELD_NUMBER: _ClassVar[int]
+        row: int
+        token_id: int
+        text: str
+        log_prob: float
+        sampling_log_prob: float
+        finished: bool
+        def __init__(self, row: _Optional[int] = ..., token_id: _Optional[int] = ..., text: _Optional[str] = ..., log_prob: _Optional[float] = ..., sampling_log_prob: _Optional[float] = ..., finished: bool = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    seed: int
+    tokens: _containers.RepeatedCompositeFieldContainer[StreamSampleResponse.Token]
+    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[StreamSampleResponse.Token, _Mapping]]] = ...) -> None: ...
+
+class MultiplexRequest(_message.Message):
+    __slots__ = ("calls", "cancel")
+    class Call(_message.Message):
+        __slots__ = ("id", "timeout_seconds", "score", "sample", "responsibilities")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        SCORE_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_FIELD_NUMBER: _ClassVar[int]
+        RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
+        id: int
+        timeout_seconds: float
+        score: ScoreRequest
+        sample: SampleRequest
+        responsibilities: ResponsibilitiesRequest
+        def __init__(self, id: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., score: _Optional[_Union[ScoreRequest, _Mapping]] = ..., sample: _Optional[_Union[SampleRequest, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesRequest, _Mapping]] = ...) -> None: ...
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    calls: _containers.RepeatedCompositeFieldContainer[MultiplexRequest.Call]
+    cancel: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, calls: _Optional[_Iterable[_Union[MultiplexRequest.Call, _Mapping]]] = ..., cancel: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class MultiplexResponse(_message.Message):
+    __slots__ = ("replies", "closing")
+    class Error(_message.Message):
+        __slots__ = ("code", "message")
+        CODE_FIELD_NUMBER: _ClassVar[int]
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        code: int
+        message: str
+        def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+    class Reply(_message.Message):
+        __slots__ = ("id", "error", "score", "sample", "responsibilities")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        ERROR_FIELD_NUMBER: _ClassVar[int]
+        SCORE_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_FIELD_NUMBER: _ClassVar[int]
+        RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
+        id: int
+        error: MultiplexResponse.Error
+        score: ScoreResponse
+        sample: SampleResponse
+        responsibilities: ResponsibilitiesResponse
+        def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[MultiplexResponse.Error, _Mapping]] = ..., score: _Optional[_Union[ScoreResponse, _Mapping]] = ..., sample: _Optional[_Union[SampleResponse, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesResponse, _Mapping]] = ...) -> None: ...
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    CLOSING_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[MultiplexResponse.Reply]
+    closing: bool
+    def __init__(self, replies: _Optional[_Iterable[_Union[MultiplexResponse.Reply, _Mapping]]] = ..., closing: bool = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""The probserve server and its command line."""

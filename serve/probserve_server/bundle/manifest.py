@@ -1,0 +1,85 @@
+"""`model.json`: what a bundle holds."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import Field
+
+from probserve_server.bundle.layout import MANIFEST, NAME_PATTERN
+from probserve_server.errors import FileError
+
+FORMAT = 1
+MAX_MANIFEST_BYTES = 16 << 20
+
+Size = Annotated[int, Field(ge=1, le=2**31 - 1)]
+
+
+class Record(pydantic.BaseModel):
+    """Part of a manifest. An unknown field could change the model's meaning, so it is refused."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class FileEntry(Record):
+    size: Annotated[int, Field(ge=0)]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+    @classmethod
+    def of(cls, path: Path) -> "FileEntry":
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return cls(size=file.tell(), sha256=digest)
+
+
+class Provenance(Record):
+    """Where the weights came from. It never affects results, so unknown fields are allowed."""
+
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+    source: str
+    format: str
+    step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    weights: Literal["ema", "raw"] | None = None
+    averaged: tuple[str, ...] = ()
+    created: str = ""
+
+
+class Manifest(Record):
+    format: Literal[1]
+    kind: str
+    architecture: dict[str, Any]
+    provenance: Provenance
+    files: dict[Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")], FileEntry]
+
+
+R = TypeVar("R", bound=pydantic.BaseModel)
+
+
+def parse(record: type[R], data: object, where: str) -> R:
+    """Validates `data`, and words the first problem for a user."""
+    try:
+        return record.model_validate(data)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(str(part) for part in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        raise FileError(": ".join(filter(None, (where, place, message)))) from None
+
+
+def parse_manifest(content: bytes) -> Manifest:
+    try:
+        data = json.loads(content)
+        # A lone surrogate is legal in JSON, but in no message that the server could send.
+        json.dumps(data, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{MANIFEST} is not valid JSON: {error}") from None
+    written = data.get("format") if isinstance(data, dict) else None
+    if isinstance(written, int) and written > FORMAT:
+        raise FileError(
+            f"the bundle has format {written}, and this release reads up to {FORMAT}; "
+            "upgrade probserve"
+        )
+    return parse(Manifest, data, MANIFEST)

@@ -1,0 +1,101 @@
+"""Publishing a bundle as a model's next version, atomically."""
+
+import errno
+import os
+import secrets
+import shutil
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from probserve_server.bundle import layout
+from probserve_server.bundle.layout import MANIFEST, WEIGHTS
+from probserve_server.bundle.manifest import FileEntry, Manifest, Provenance, Record
+from probserve_server.errors import FileError
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A bundle in memory."""
+
+    kind: str
+    architecture: Record
+    provenance: Provenance
+    tensors: dict[str, NDArray[Any]]
+    assets: dict[str, bytes] = field(default_factory=dict)
+
+
+def check_destination(model_folder: Path) -> None:
+    """Refuses a place where a server would never find the new version."""
+    layout.check_name(Path(os.path.normpath(model_folder.absolute())).name)
+    if (model_folder / MANIFEST).exists():
+        raise FileError(f"{model_folder} is a bundle; give the model's folder, one level up")
+    if model_folder.exists() and not model_folder.is_dir():
+        raise FileError(f"{model_folder} is a file; expected a model's folder, as in models/NAME")
+
+
+def publish(draft: Draft, model_folder: Path) -> Path:
+    """Writes the next version under `model_folder`, and returns its folder.
+
+    The files are written under a hidden name and renamed once they are on disk, so a version is
+    whole or absent, and concurrent writers get different numbers.
+    """
+    check_destination(model_folder)
+    staging = model_folder / f".staging-{secrets.token_hex(8)}"
+    try:
+        staging.mkdir(parents=True)
+        _write_files(draft, staging)
+        folder = _claim_version(staging, model_folder)
+        _sync(model_folder)
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise FileError(f"cannot write to {model_folder}: {cause}") from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return folder
+
+
+def _write_files(draft: Draft, folder: Path) -> None:
+    # safetensors copies raw memory, so a transposed view would be stored scrambled.
+    tensors = {name: np.ascontiguousarray(array) for name, array in draft.tensors.items()}
+    safetensors.numpy.save_file(tensors, folder / WEIGHTS)
+    for name, content in draft.assets.items():
+        (folder / name).write_bytes(content)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    manifest = Manifest(
+        format=1,
+        kind=draft.kind,
+        architecture=draft.architecture.model_dump(mode="json", exclude_none=True),
+        provenance=draft.provenance.model_copy(update={"created": created}),
+        files={name: FileEntry.of(folder / name) for name in (WEIGHTS, *draft.assets)},
+    )
+    text = manifest.model_dump_json(indent=2, exclude_none=True)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+    # safetensors makes its file private, and the server may run as another user.
+    shutil.copymode(folder / MANIFEST, folder / WEIGHTS)
+    for path in (*folder.iterdir(), folder):
+        _sync(path)
+
+
+def _claim_version(staging: Path, model_folder: Path) -> Path:
+    while True:
+        folder = model_folder / str(max(layout.versions(model_folder), default=0) + 1)
+        try:
+            return staging.rename(folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The command line: one file per command. This is where the parts are wired together."""

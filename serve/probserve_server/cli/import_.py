@@ -1,0 +1,131 @@
+"""`probserve import`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from probserve_server.bundle import writing
+from probserve_server.bundle.writing import Draft
+from probserve_server.cli.output import working
+from probserve_server.cli.parameters import PATH, assignment, comma_list
+from probserve_server.importers.lm import Weights, import_lm
+from probserve_server.importers.mixture import import_mixture
+from probserve_server.importers.policy import PolicyOptions, import_policy
+from probserve_server.models.base import Spec
+from probserve_server.models.policy.spec import ACTIVATIONS
+
+_source = click.argument("source", type=PATH)
+_to = click.option(
+    "--to",
+    type=PATH,
+    required=True,
+    metavar="DIR/NAME",
+    help="The model's folder. The bundle becomes its next version.",
+)
+
+
+@click.group("import")
+def import_group() -> None:
+    """Turn a trained model into a bundle."""
+
+
+@import_group.command()
+@_source
+@_to
+@click.option(
+    "--vocab",
+    type=PATH,
+    metavar="FILE",
+    help="One word a line.  [default: vocab.txt beside SOURCE]",
+)
+@click.option(
+    "--weights",
+    type=click.Choice(["ema", "raw"]),
+    help="[default: ema, if the checkpoint has them]",
+)
+def lm(source: Path, to: Path, vocab: Path | None, weights: Weights | None) -> None:
+    """Import an LSTM language model.
+
+    SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
+    """
+    _publish(lambda: import_lm(source, vocab, weights), to)
+
+
+@import_group.command()
+@_source
+@_to
+@click.option("--columns", metavar="A,B,C", callback=comma_list(str), help="Names for the columns.")
+@click.option(
+    "--labels", multiple=True, metavar="COLUMN=A,B,C", help="Labels for a named categorical column."
+)
+def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str, ...]) -> None:
+    """Import a mixture.
+
+    SOURCE is JSON of [mean log-likelihood, weights, components], or an .npz of weights, means and
+    covariances.
+    """
+    pairs = (assignment(text, "--labels", "COLUMN=A,B,C") for text in labels)
+    by_column = {name: [label.strip() for label in text.split(",")] for name, text in pairs}
+    _publish(lambda: import_mixture(source, columns, by_column), to)
+
+
+@import_group.command()
+@_source
+@_to
+@click.option(
+    "--layers",
+    metavar="A,B,C",
+    callback=comma_list(str),
+    help="The policy's layers, in order.  [default: the only chain]",
+)
+@click.option(
+    "--value-layers", metavar="A,B", callback=comma_list(str), help="The critic's layers, in order."
+)
+@click.option(
+    "--activation",
+    type=click.Choice(ACTIVATIONS, case_sensitive=False),
+    help="Of the hidden layers.",
+)
+@click.option("--alpha", type=float, help="Categorical: divides the logits.  [default: 1]")
+@click.option("--log-std", metavar="VARIABLE_OR_LAYER", help="Makes the policy Gaussian.")
+@click.option(
+    "--normalize",
+    type=PATH,
+    metavar="FILE",
+    help="Observation statistics: JSON or .npz with mean and var.",
+)
+@click.option(
+    "--action-low",
+    metavar="X[,Y]",
+    callback=comma_list(float),
+    help="Gaussian: the actions' lower bounds.",
+)
+@click.option(
+    "--action-high",
+    metavar="X[,Y]",
+    callback=comma_list(float),
+    help="Gaussian: the actions' upper bounds.",
+)
+def policy(source: Path, to: Path, **options: Any) -> None:
+    """Import a policy network.
+
+    SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
+    """
+    _publish(lambda: import_policy(source, PolicyOptions(**options)), to)
+
+
+def _publish(read: Callable[[], Draft], model_folder: Path) -> None:
+    writing.check_destination(model_folder)
+    with working("Reading"):
+        draft = read()
+    with working("Writing"):
+        folder = writing.publish(draft, model_folder)
+    assert isinstance(draft.architecture, Spec)
+    click.echo(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
+    origin = draft.provenance
+    if origin.weights == "ema":
+        click.echo(f"Weights: EMA for {len(origin.averaged)} LSTM variables, from {origin.source}")
+    elif origin.weights:
+        click.echo(f"Weights: raw, from {origin.source}")

@@ -1,0 +1,107 @@
+"""`probserve inspect`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from probserve_server.bundle import layout
+from probserve_server.bundle.reading import Bundle
+from probserve_server.cli.output import Records
+from probserve_server.cli.parameters import PATH
+from probserve_server.errors import FileError
+from probserve_server.importers import chains, lm
+from probserve_server.importers.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
+from probserve_server.importers.detect import import_any
+from probserve_server.models.base import Spec
+from probserve_server.models.kinds import read_spec
+
+
+@click.command()
+@click.argument("path", type=PATH)
+def inspect(path: Path) -> None:
+    """Show what a checkpoint, a mixture file or a bundle holds.
+
+    A bundle is checked against its checksums. A model's folder or a repository shows every bundle.
+    """
+    if path.name in (layout.MANIFEST, layout.WEIGHTS):
+        path = path.parent
+    if (path / layout.MANIFEST).exists():
+        _show_bundle(path)
+    elif is_checkpoint(path):
+        with open_checkpoint(path) as checkpoint:
+            _show_checkpoint(checkpoint)
+    elif folders := _bundles_under(path):
+        _list_bundles(folders)
+    else:
+        draft = import_any(path)
+        assert isinstance(draft.architecture, Spec)
+        _show({"format": draft.provenance.format, draft.kind: draft.architecture.summary()})
+        _show_shapes({name: array.shape for name, array in draft.tensors.items()})
+
+
+def _show_bundle(folder: Path) -> None:
+    bundle = Bundle(folder)
+    manifest = bundle.manifest
+    facts = {
+        "bundle": f"{folder}, format {manifest.format}, {bundle.size:,} bytes, checksums match"
+    }
+    origin = manifest.provenance.model_dump() | {
+        "averaged": ", ".join(manifest.provenance.averaged)
+    }
+    _show(facts | {manifest.kind: read_spec(bundle).summary()} | origin)
+    _show_shapes(bundle.shapes())
+
+
+def _show_checkpoint(checkpoint: Checkpoint) -> None:
+    _show({"checkpoint": checkpoint.prefix, "format": checkpoint.format, "step": checkpoint.step()})
+    if lm.is_lm(checkpoint):
+        try:
+            spec = lm.infer_spec(checkpoint)
+            _show({"lm": spec.summary()})
+            _show(
+                {
+                    "weights": "ema and raw"
+                    if lm.find_averages(checkpoint, len(spec.layers))
+                    else "raw"
+                }
+            )
+        except FileError as error:
+            _show({"problem": error})
+    elif layers := list(chains.dense_layers(checkpoint.shapes).values()):
+        for chain in chains.candidate_chains(layers)[:12]:
+            _show({"layers": chains.describe(chain)})
+    _show_shapes(checkpoint.shapes)
+
+
+def _bundles_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return []
+    models = [path] if layout.versions(path) else sorted(filter(Path.is_dir, path.iterdir()))
+    return [folder for model in models for folder in layout.versions(model).values()]
+
+
+def _list_bundles(folders: list[Path]) -> None:
+    damaged = 0
+    for folder in folders:
+        try:
+            bundle = Bundle(folder)
+            click.echo(f"{folder}: {bundle.manifest.kind}, {read_spec(bundle).summary()}")
+        except FileError as error:
+            click.echo(f"{folder}: {error}")
+            damaged += 1
+    if damaged:
+        raise FileError(f"{damaged} of {len(folders)} bundles cannot be served")
+
+
+def _show(facts: Mapping[str, object]) -> None:
+    for name, value in facts.items():
+        if value is not None and value != "":
+            click.echo(f"{name + ':':12}{value}")
+
+
+def _show_shapes(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    click.echo()
+    Records("table").write(
+        {"tensor": list(shapes), "shape": [str(list(s)) for s in shapes.values()]}
+    )

@@ -1,0 +1,49 @@
+"""`probserve`: the group of commands, and the one place where failures become messages."""
+
+import logging
+import os
+import sys
+
+import click
+
+# gRPC reads this when it is first imported. Its own reports repeat ours, less clearly.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import probserve
+from probserve_server.cli.import_ import import_group
+from probserve_server.cli.inspect import inspect
+from probserve_server.cli.models import models
+from probserve_server.cli.responsibilities import responsibilities
+from probserve_server.cli.sample import sample
+from probserve_server.cli.score import score
+from probserve_server.cli.serve import serve
+from probserve_server.errors import Failure
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (Failure, probserve.Error) as failure:
+            raise click.ClickException(str(failure)) from None
+        except BrokenPipeError:
+            raise  # Click ends quietly when a reader such as `head` has had enough.
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}") from None
+
+
+@click.group(
+    cls=_Group,
+    commands=[serve, import_group, inspect, models, score, sample, responsibilities],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(package_name="probserve")
+def main() -> None:
+    """Serve trained probabilistic models over gRPC, and call them."""
+    logging.basicConfig(format="%(message)s", stream=sys.stderr)
+    logging.getLogger("probserve_server").setLevel(logging.INFO)

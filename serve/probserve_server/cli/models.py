@@ -1,0 +1,32 @@
+"""`probserve models`."""
+
+import click
+
+import probserve
+from probserve_server.cli.output import Records, format_option
+from probserve_server.cli.parameters import with_client
+
+
+@click.command()
+@click.argument("model", required=False)
+@format_option
+@with_client
+def models(client: probserve.Client, model: str | None, format_name: str | None) -> None:
+    """List a server's models and their versions, or those of MODEL alone."""
+    found = [client.model(model)] if model else client.models()
+    rows = [(info, version) for info in found for version in info.versions]
+    Records(format_name).write(
+        {
+            "model": [info.name for info, _ in rows],
+            "version": [version.version for _, version in rows],
+            "state": [version.state for _, version in rows],
+            "labels": [" ".join(version.labels) for _, version in rows],
+            "kind": [version.kind for _, version in rows],
+            "device": [version.device for _, version in rows],
+            "weights": [version.provenance.weights for _, version in rows],
+            "description": [version.error or version.summary for _, version in rows],
+        }
+    )
+    for info in found:
+        if info.error:
+            click.echo(f"{info.name}: {info.error}", err=True)

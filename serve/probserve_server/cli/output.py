@@ -1,0 +1,84 @@
+"""Records on standard output: a table on a terminal, otherwise CSV or JSON Lines."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import click
+from rich.console import Console
+
+format_option = click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["table", "csv", "jsonl"]),
+    help="How to print.  [default: table on a terminal, otherwise csv]",
+)
+
+# A spreadsheet would run text that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def working(message: str) -> AbstractContextManager[object]:
+    """A spinner on standard error, if that is a terminal."""
+    return Console(stderr=True).status(message)
+
+
+class Records:
+    """Prints batches of records as they come. Every batch has the same columns."""
+
+    def __init__(self, format_name: str | None) -> None:
+        self._format = format_name or ("table" if sys.stdout.isatty() else "csv")
+        self._widths: list[int] = []
+        self._started = False
+
+    def write(self, columns: Mapping[str, Any]) -> None:
+        """Each column is an array or a list, with one entry per record. None leaves one out."""
+        present = {name: cells for name, cells in columns.items() if cells is not None}
+        lists = (cells if isinstance(cells, list) else cells.tolist() for cells in present.values())
+        rows = list(zip(*lists, strict=True))
+        header = [] if self._started else [tuple(present)]
+        self._started = True
+        if self._format == "jsonl":
+            for row in rows:
+                print(
+                    json.dumps(
+                        dict(zip(present, map(_json_cell, row), strict=True)), ensure_ascii=False
+                    )
+                )
+        elif self._format == "csv":
+            csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_row, header + rows))
+        elif rows:
+            self._write_table(header + rows, numeric=[not isinstance(c, str) for c in rows[0]])
+
+    def _write_table(self, rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
+        shown = [
+            [f"{c:.6g}" if isinstance(c, float) else _printable(str(c)) for c in row]
+            for row in rows
+        ]
+        self._widths = self._widths or [
+            max(map(len, column)) for column in zip(*shown, strict=True)
+        ]
+        for row in shown:
+            cells = zip(row, self._widths, numeric, strict=True)
+            print(
+                "  ".join(
+                    c.rjust(width) if right else c.ljust(width) for c, width, right in cells
+                ).rstrip()
+            )
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _json_cell(cell: Any) -> Any:
+    """JSON has no NaN or infinity, so they are spelled as protobuf's JSON spells them."""
+    return json.dumps(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+def _csv_row(row: Iterable[Any]) -> list[Any]:
+    return [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]

@@ -1,0 +1,69 @@
+"""Types and options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import grpc
+
+import probserve
+
+PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+
+def comma_list(convert: Callable[[str], T]) -> Callable[[Any, Any, str | None], list[T] | None]:
+    """A callback for an option such as `--layers A,B,C`."""
+
+    def split(_context: Any, _parameter: Any, text: str | None) -> list[T] | None:
+        try:
+            return None if text is None else [convert(part.strip()) for part in text.split(",")]
+        except ValueError:
+            raise click.BadParameter(f"{text!r} is not a list of numbers, such as -1,2.5") from None
+
+    return split
+
+
+def assignment(text: str, flag: str, form: str) -> tuple[str, str]:
+    """The two sides of an option such as `--model NAME=SOURCE`."""
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise click.BadParameter(f"got {text!r}; expected {form}", param_hint=flag)
+    return name, value
+
+
+def with_client(command: Command) -> Command:
+    """Adds the options that reach a server, and passes the command a `client`."""
+
+    @click.option(
+        "--server",
+        default="localhost:50051",
+        metavar="HOST:PORT",
+        envvar="PROBSERVE_SERVER",
+        help="The server to call.",
+    )
+    @click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="A deadline for each call.",
+    )
+    @functools.wraps(command)
+    def connected(server: str, timeout: float | None, **arguments: Any) -> None:
+        with probserve.Client(server, timeout=timeout, retry_for=2) as client:
+            try:
+                command(client, **arguments)
+            except probserve.Error as error:
+                if error.code is not grpc.StatusCode.UNAVAILABLE:
+                    raise
+                raise click.ClickException(
+                    f"no server is ready at {server}; start one with `probserve serve`, "
+                    f"or name another with --server ({error.message})"
+                ) from None
+
+    return connected

@@ -1,0 +1,102 @@
+"""`probserve sample`."""
+
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import probserve
+from probserve_server.cli.batches import Batch, in_batches, read_rows, row_columns, served_version
+from probserve_server.cli.output import Records, format_option
+from probserve_server.cli.parameters import PATH, with_client
+
+_CALL_SIZE = 16_384  # Rows or tokens.
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", type=PATH, required=False)
+@click.option("--prompt", help="Text to continue, in place of FILE.")
+@click.option("-n", "--n", type=click.IntRange(1), default=1, help="Draws for each row of FILE.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", help="Makes the draws repeatable."
+)
+@click.option("--temperature", type=float, help="Below 1 sharpens, and above 1 flattens.")
+@click.option("--greedy", is_flag=True, help="Take the most likely value.")
+@click.option("--max-tokens", type=click.IntRange(1), help="Text: the longest draw.  [default: 64]")
+@click.option("--top-k", type=int, help="Text: draw among the k likeliest words.")
+@click.option(
+    "--top-p", type=float, help="Text: draw among the likeliest words that hold this much."
+)
+@format_option
+@with_client
+def sample(
+    client: probserve.Client,
+    model: str,
+    file: Path | None,
+    prompt: str | None,
+    n: int,
+    format_name: str | None,
+    **options: Any,
+) -> None:
+    """Draw from a model.
+
+    FILE (`-` for standard input) has a row to condition on in each line: text to continue, a
+    partly known row, or an observation.
+    """
+    model, version = served_version(client, model)
+    if options["seed"] is None:
+        options["seed"] = secrets.randbits(53)
+        click.echo(f"seed {options['seed']}", err=True)
+    size = (options["max_tokens"] or 64) if version.values.form == "text" else 1
+    draws = max(1, _CALL_SIZE // size)
+    records, done = Records(format_name), 0
+    for batch in _batches(version, file, prompt, most_rows=max(1, draws // n)):
+        for first in range(0, n, draws):
+            with batch.naming_lines():
+                result = client.sample(
+                    model,
+                    batch.rows or None,
+                    n=min(draws, n - first),
+                    row_offset=done,
+                    draw_offset=first,
+                    **options,
+                )
+            records.write(_columns(version, result))
+        done += len(batch.rows)
+
+
+def _batches(
+    version: probserve.VersionInfo, file: Path | None, prompt: str | None, most_rows: int
+) -> Iterable[Batch]:
+    if file is None:
+        if version.kind == "policy" and prompt is None:
+            raise click.UsageError(
+                "a policy needs observations: give a FILE, or - for standard input"
+            )
+        return [Batch("--prompt", [1], [] if prompt is None else [prompt])]
+    if prompt is not None:
+        raise click.UsageError("give FILE or --prompt, not both")
+    return in_batches(file, read_rows(file, version.given), most_rows)
+
+
+def _columns(version: probserve.VersionInfo, result: probserve.SampleResult) -> dict[str, Any]:
+    columns = {
+        "log_prob": result.log_prob,
+        "sampling_log_prob": result.sampling_log_prob,
+        "finished": result.finished,
+        "component": result.component,
+        "state_value": result.state_value,
+    }
+    if isinstance(result.values, list):
+        return columns | {"text": result.values}
+    if result.actions is None:
+        drawn = row_columns("value", version.values, result.values)
+        # A model's column may be named like a result, and neither may be lost.
+        return {f"value_{n}" if n in columns else n: cells for n, cells in drawn.items()} | columns
+    drawn = row_columns("action", version.values, result.actions)
+    if result.actions.ndim > 1:
+        drawn |= row_columns("value", version.values, result.values)
+    return drawn | columns

@@ -1,0 +1,1 @@
+"""TensorFlow execution: devices, threads, prebuilt programs and the request counter."""

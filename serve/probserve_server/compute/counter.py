@@ -1,0 +1,52 @@
+"""The request counter: a `tf.Variable` table that is touched only inside a `tf.CriticalSection`."""
+
+import numpy as np
+
+from probserve_server.compute.devices import Device
+from probserve_server.compute.graph import Graph
+from probserve_server.compute.tensorflow import Tensor, tf
+
+Key = tuple[str, str]
+
+
+class RequestCounter:
+    """Calls by (model, method). `register` belongs to one thread; the rest is safe from any.
+
+    The table stays in host memory, so that counting never waits behind a GPU's work.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._slots: dict[Key, int] = {}
+        graph = Graph(Device("cpu", 0, threads))
+        with graph.building():
+            table = graph.variable(np.zeros(0, np.int64), growable=True)
+            section = tf.CriticalSection()
+            slot, calls = graph.input(np.int64), graph.input(np.int64)
+
+            def add() -> Tensor:
+                added = tf.raw_ops.ResourceScatterAdd(
+                    resource=table.handle, indices=slot, updates=calls
+                )
+                with tf.control_dependencies([added]):
+                    return tf.identity(calls)
+
+            def grow() -> Tensor:
+                return tf.size(table.assign(tf.pad(table, [[0, 1]])))
+
+            self._add = graph.program([slot, calls], {"calls": section.execute(add)})
+            self._grow = graph.program([], {"size": section.execute(grow)})
+            self._read = graph.program([], {"table": section.execute(table.read_value)})
+
+    def register(self, model: str, method: str) -> int:
+        """The slot of a model's method. It outlives the model's versions, so counts only rise."""
+        if (model, method) not in self._slots:
+            self._slots = self._slots | {(model, method): int(self._grow()["size"]) - 1}
+        return self._slots[model, method]
+
+    def add(self, slot: int, calls: int) -> None:
+        self._add(np.array(slot, np.int64), np.array(calls, np.int64))
+
+    def counts(self) -> dict[Key, int]:
+        slots = self._slots
+        table = self._read()["table"]
+        return {key: int(table[slot]) for key, slot in slots.items()}

@@ -1,0 +1,126 @@
+"""Finding which of a checkpoint's dense layers follow each other."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+_PARAMETER_NAMES = (("kernel", "bias"), ("weights", "biases"), ("w", "b"), ("W", "b"))
+_MOST_CHAINS = 2000  # Unnumbered layers of one size can be ordered in very many ways.
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    kernel: str
+    bias: str
+    inputs: int
+    outputs: int
+
+    @property
+    def scope(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    @property
+    def family(self) -> str:
+        """The name without its numbers. Within a family, the numbers give the order."""
+        return re.sub(r"_?\d+", "", self.name)
+
+    @property
+    def numbers(self) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", self.name)]
+
+
+Chain = tuple[Layer, ...]
+
+
+def dense_layers(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Layer]:
+    """Every matrix [inputs, outputs] that has a bias beside it."""
+    layers = {}
+    for variable, shape in shapes.items():
+        name, _, last = variable.rpartition("/")
+        for kernel, bias in _PARAMETER_NAMES:
+            if (
+                last == kernel
+                and len(shape) == 2
+                and all(shape)
+                and shapes.get(f"{name}/{bias}") == shape[1:]
+            ):
+                layers[name] = Layer(name, variable, f"{name}/{bias}", *shape)
+    return layers
+
+
+def only_chain(layers: Sequence[Layer]) -> Chain | None:
+    """The one order that uses every layer, unless it may be two networks that happen to fit."""
+    whole = [chain for chain in _longest_chains(layers) if len(chain) == len(layers)]
+    return whole[0] if len(whole) == 1 and not _splits(whole[0]) else None
+
+
+def candidate_chains(layers: Sequence[Layer]) -> list[Chain]:
+    """The chains worth offering: those within one scope or family, if there are any."""
+    found = _longest_chains(layers)
+    found += [
+        part for chain in found for cut in _splits(chain) for part in (chain[:cut], chain[cut:])
+    ]
+    tidy = [
+        chain for chain in found if len(chain) > 1 and len({layer.scope for layer in chain}) == 1
+    ]
+    return sorted(
+        set(tidy or found), key=lambda chain: (_skips(chain, layers), [x.name for x in chain])
+    )
+
+
+def describe(chain: Chain) -> str:
+    sizes = "-".join(str(size) for size in (chain[0].inputs, *(layer.outputs for layer in chain)))
+    return f"{','.join(layer.name for layer in chain)}  ({sizes})"
+
+
+def _longest_chains(layers: Sequence[Layer]) -> list[Chain]:
+    """Chains that no other chain contains."""
+
+    def extend(chain: Chain) -> Iterator[Chain]:
+        following = [layer for layer in layers if _may_follow(chain, layer)]
+        if not following:
+            yield chain
+        for layer in following:
+            yield from extend((*chain, layer))
+
+    starts = sorted(layers, key=lambda layer: layer.numbers)
+    layers = starts
+    chains = [
+        c
+        for first in starts
+        for c in itertools.islice(extend((first,)), _MOST_CHAINS // len(starts) + 2)
+    ]
+    members = [set(chain) for chain in chains]
+    return [
+        chain
+        for chain, own in zip(chains, members, strict=True)
+        if not any(own < other for other in members)
+    ]
+
+
+def _may_follow(chain: Chain, layer: Layer) -> bool:
+    in_order = all(other.numbers < layer.numbers for other in chain if other.family == layer.family)
+    return chain[-1].outputs == layer.inputs and in_order
+
+
+def _splits(chain: Chain) -> list[int]:
+    """Places where a second network, on the same observation, could begin."""
+    return [
+        cut
+        for cut in range(1, len(chain))
+        if chain[cut].inputs == chain[0].inputs
+        and (chain[-1].outputs == 1 or (cut > 1 and chain[cut].scope != chain[cut - 1].scope))
+    ]
+
+
+def _skips(chain: Chain, layers: Sequence[Layer]) -> int:
+    """How many layers were made between its first and its last, and are not in it."""
+    first, last = chain[0], chain[-1]
+    return sum(
+        layer not in chain
+        and layer.family == first.family
+        and first.numbers < layer.numbers < last.numbers
+        for layer in layers
+    )

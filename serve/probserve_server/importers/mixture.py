@@ -1,0 +1,132 @@
+"""Mixtures: the result of aakhundov/tf-example-models as JSON, or an `.npz` of Gaussians."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probserve_server.bundle import manifest
+from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.writing import Draft
+from probserve_server.errors import FileError
+from probserve_server.importers.checkpoint import source_name
+from probserve_server.importers.covariances import gaussian_factor
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture import parameters
+from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, MixtureSpec
+from probserve_server.readers.arrays import finite_numbers, is_zip, read_npz
+from probserve_server.readers.text import read_json
+
+RESULT_FILE = "result.json"
+
+Factor = tuple[FactorSpec, dict[str, Array]]
+
+_NPZ_ARRAYS = ("weights", "means", "covariances")
+
+
+def import_mixture(
+    source: Path, columns: list[str] | None = None, labels: dict[str, list[str]] | None = None
+) -> Draft:
+    if source.is_dir():
+        source /= RESULT_FILE
+    format_name = "npz" if is_zip(source) else "em-result-json"
+    data = read_npz(source, *_NPZ_ARRAYS, "columns") if format_name == "npz" else read_json(source)
+    try:
+        weights, factors = _from_npz(data) if format_name == "npz" else _from_result(data)
+        parameters.probabilities("the mixture weights", weights)
+    except FileError as error:
+        raise FileError(f"{source}: {error}") from None
+    if columns is None and format_name == "npz" and "columns" in data:
+        columns = data["columns"].tolist()
+    fields = {"components": len(weights), "factors": [spec for spec, _ in factors]}
+    spec = manifest.parse(
+        MixtureSpec, fields | {"columns": columns, "labels": labels or None}, str(source)
+    )
+    tensors = {"weights": weights}
+    for index, (_, arrays) in enumerate(factors):
+        tensors |= {f"factor.{index}.{name}": array for name, array in arrays.items()}
+    return Draft(
+        "mixture", spec, Provenance(source=source_name(source), format=format_name), tensors
+    )
+
+
+def _from_npz(arrays: dict[str, Array]) -> tuple[Array, list[Factor]]:
+    if absent := [name for name in _NPZ_ARRAYS if name not in arrays]:
+        raise FileError(f"there is no array {absent[0]!r}; expected {', '.join(_NPZ_ARRAYS)}")
+    weights, means, covariances = (finite_numbers(name, arrays[name]) for name in _NPZ_ARRAYS)
+    if means.ndim == 1 and means.shape == weights.shape:
+        means = means[:, None]
+    if weights.ndim != 1 or means.ndim != 2 or len(means) != len(weights):
+        raise FileError(
+            f"weights is {list(weights.shape)} and means is {list(means.shape)}; "
+            "expected [components] and [components, columns]"
+        )
+    return weights, [gaussian_factor(means, _per_component(covariances, *means.shape))]
+
+
+def _per_component(covariances: Array, count: int, width: int) -> Array:
+    """Any of scikit-learn's four layouts, as matrices or diagonals for each component."""
+    shape = covariances.shape
+    if shape == (width, width):
+        could_be_tied = count != width or np.allclose(covariances, covariances.T, rtol=1e-5, atol=0)
+        if count != width or (could_be_tied and covariances.min() <= 0):
+            return np.tile(covariances, (count, 1, 1))
+        if could_be_tied and width > 1:
+            raise FileError(
+                f"covariances is {list(shape)}, which could be one shared matrix or each "
+                f"component's variances; save it as [{count}, {width}, {width}]"
+            )
+    if shape in ((count, width, width), (count, width)):
+        return covariances
+    if shape == (count,):
+        return np.repeat(covariances[:, None], width, axis=1)
+    raise FileError(
+        f"covariances is {list(shape)}; expected [{count}, {width}, {width}] (full), "
+        f"[{count}, {width}] (diagonal), [{count}] (isotropic) or [{width}, {width}] (shared)"
+    )
+
+
+def _from_result(result: Any) -> tuple[Array, list[Factor]]:
+    if not (isinstance(result, list) and len(result) == 3 and isinstance(result[2], list)):
+        raise FileError("expected the list [mean log-likelihood, weights, components]")
+    weights = finite_numbers("the weights", result[1])
+    if weights.shape != (len(result[2]),):
+        raise FileError(f"there are {weights.size} weights for {len(result[2])} components")
+    components = [_leaves(component, index) for index, component in enumerate(result[2])]
+    layouts = [[[array.shape for array in leaf] for leaf in leaves] for leaves in components]
+    for index, layout in enumerate(layouts):
+        if layout != layouts[0]:
+            raise FileError(
+                f"component {index} has the shapes {layout}, but component 0 has {layouts[0]}"
+            )
+    return weights, [_factor(leaves) for leaves in zip(*components, strict=True)]
+
+
+def _leaves(component: Any, index: int, depth: int = 0) -> list[list[Array]]:
+    """A component's factors, with products flattened. Each is [mean, matrix], or some vectors."""
+    is_nested = isinstance(component, list) and component and isinstance(component[0], list)
+    if not is_nested or not component[0] or depth > 16:
+        raise FileError(
+            f"component {index} is not [mean, covariance], probability vectors, or a list of those"
+        )
+    if isinstance(component[0][0], list):
+        return [leaf for factor in component for leaf in _leaves(factor, index, depth + 1)]
+    arrays = [finite_numbers(f"component {index}", part) for part in component]
+    shapes, width = [array.shape for array in arrays], len(arrays[0])
+    if shapes != [(width,), (width, width)] and any(array.ndim != 1 for array in arrays):
+        raise FileError(
+            f"component {index} has the shapes {shapes}; "
+            f"a mean of {width} needs a {width} x {width} covariance"
+        )
+    return [arrays]
+
+
+def _factor(leaves: tuple[list[Array], ...]) -> Factor:
+    """One factor, from its arrays in each component."""
+    parts = [np.array(part) for part in zip(*leaves, strict=True)]
+    if parts[-1].ndim == 3:
+        return gaussian_factor(*parts)
+    spec = CategoricalSpec(categories=tuple(part.shape[1] for part in parts))
+    flat = np.concatenate(parts, axis=1)
+    parameters.category_table(flat, spec.categories)
+    return spec, {"probabilities": flat}

@@ -1,0 +1,1 @@
+"""The `Model` interface and its kinds. A kind's `spec` module needs no TensorFlow."""

@@ -1,0 +1,113 @@
+"""What the runtime needs from a model: validate a call into a job, then advance jobs in steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from probserve_server.bundle.manifest import Record
+from probserve_server.errors import Failure
+from probserve_server.limits import Limits
+from probserve_server.models.calls import Call, Outputs
+
+if TYPE_CHECKING:
+    from probserve_server.compute.graph import Graph
+
+
+@dataclass(frozen=True)
+class ColumnShape:
+    name: str = ""
+    categories: int = 0
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """One row of `values` or `given`. `form` is "text", "numbers" or "category"."""
+
+    form: str
+    width: int = 0
+    choices: int = 0
+    columns: tuple[ColumnShape, ...] = ()
+
+
+class Spec(Record, ABC):
+    """A kind's architecture, as the manifest stores it."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """The architecture in one line."""
+
+    @abstractmethod
+    def row_shapes(self) -> tuple[RowShape, RowShape]:
+        """A row of `values`, and a row of `given`."""
+
+
+class Job:
+    """A validated call, and how far it has come. It holds all its own state, and no device memory.
+
+    During a step it belongs to the stepping thread, and between steps to the event loop.
+    """
+
+    kernel: "Kernel"
+    """What advances it. Jobs with the same kernel share a batch."""
+    size: int
+    """Its rows or tokens in all."""
+    unused = 0
+    """The part of `size` that turned out not to be needed, such as tokens after a draw's end."""
+    width: int
+    """How much of the kernel's budget its next step takes."""
+    answer_bytes: int
+    """The most that its results can take on the wire, at eight bytes a number."""
+    outputs: Outputs | None = None
+    """Set by the step that finishes it."""
+    failure: Failure | None = None
+    """Set by a step that finds that this call alone cannot be answered."""
+
+    def take_progress(self) -> Outputs | None:
+        """What a streaming call has made since the last time that this was asked."""
+        return None
+
+
+class Kernel(ABC):
+    """Advances a batch of jobs, all of one method, by a bounded amount of work."""
+
+    budget: int
+    """The most that the widths of a batch may add up to."""
+    work: float
+    """Floating-point operations per unit of width. Infinite if no step is ever short."""
+
+    @abstractmethod
+    def step(self, jobs: Sequence[Any]) -> None:
+        """Runs one batch. A model's steps never overlap."""
+
+
+class Model(ABC):
+    """One version of a distribution, resident on a device. Made as `Kind(spec, bundle, graph)`."""
+
+    spec: Spec
+    graph: "Graph"
+    options: Mapping[str, frozenset[str]]
+    """The methods that it has, each with the options that it takes."""
+    unit = "rows"
+    """What a job's `size` counts."""
+    streams = False
+    """Whether Sample can report its progress."""
+
+    @abstractmethod
+    def prepare(self, call: Call, limits: Limits) -> Job:
+        """Validates a call whose method and option names are in `options`.
+
+        Runs on the event loop, perhaps during a step, so it must not touch the device.
+        """
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Runs every program at every size that needs compiling."""
+
+    def run(self, call: Call) -> Outputs:
+        """Answers one call on this thread, for warming up."""
+        job = self.prepare(call, Limits())
+        while job.outputs is None and job.failure is None:
+            job.kernel.step([job])
+        return job.outputs or {}

@@ -1,0 +1,49 @@
+"""A call and its results, free of any transport."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+SCORE = "score"
+SAMPLE = "sample"
+RESPONSIBILITIES = "responsibilities"
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Texts(list[str]):
+    """One string per row."""
+
+
+class TokenIds(list[list[int]]):
+    """One sequence of ids per row."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table by column. If `ordered`, a model without column names may take it by position."""
+
+    cells: list[tuple[str, Array | Texts]]
+    ordered: bool
+
+
+Payload: TypeAlias = Array | Texts | TokenIds | Columns
+
+Outputs: TypeAlias = dict[str, Any]
+"""Results by name. Each is an array with one entry per row, a list of them, `Texts` or a number."""
+
+
+@dataclass(slots=True)
+class Call:
+    """One question. `options` holds only those that the caller set."""
+
+    model: str
+    method: str
+    values: Payload | None = None
+    given: Payload | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    stream: bool = False
+    """Whether tokens are wanted as they are made."""
+    size: int = 0
+    """The request's bytes."""

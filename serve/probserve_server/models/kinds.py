@@ -1,0 +1,44 @@
+"""The table of model kinds. A new kind is one folder and one entry here."""
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from probserve_server.bundle.reading import Bundle
+from probserve_server.errors import FileError
+from probserve_server.models.base import Model, Spec
+
+if TYPE_CHECKING:
+    from probserve_server.compute.devices import Device
+
+# Each names the kind's (architecture, model) classes. They are named, not imported, so that
+# describing a bundle does not start TensorFlow.
+KINDS = {
+    "lm": (f"{__package__}.lm.spec:LmSpec", f"{__package__}.lm.model:LanguageModel"),
+    "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
+    "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
+}
+
+
+def read_spec(bundle: Bundle) -> Spec:
+    kind = bundle.manifest.kind
+    if kind not in KINDS:
+        raise FileError(f"unknown model kind {kind!r}; this release serves {', '.join(KINDS)}")
+    spec: Spec = bundle.architecture(pkgutil.resolve_name(KINDS[kind][0]))
+    return spec
+
+
+def load_model(bundle: Bundle, device: "Device") -> Model:
+    """Puts the bundle's weights on `device`, and warms every program."""
+    from probserve_server.compute.graph import Graph
+
+    spec = read_spec(bundle)
+    graph = Graph(device)
+    try:
+        with graph.building():
+            model: Model = pkgutil.resolve_name(KINDS[bundle.manifest.kind][1])(spec, bundle, graph)
+        with device.turn():
+            model.warm_up()
+    except BaseException:
+        graph.close()
+        raise
+    return model

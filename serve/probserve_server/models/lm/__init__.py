@@ -1,0 +1,1 @@
+"""Language models: projected LSTM layers under a full softmax."""

@@ -1,0 +1,127 @@
+"""Choosing the next word: temperature, top-k and top-p, with no sort.
+
+A draw picks a block of words by its total weight, and then a word in that block, so it needs a
+few thousand random numbers however large the vocabulary is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.compute.xla import compiled
+from probserve_server.models.lm.softmax import BLOCK, Softmax, chunk_logits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Per row, unless said otherwise."""
+
+    coldness: Tensor
+    """float32: 1 / temperature."""
+    greedy: Tensor
+    """bool."""
+    gumbel: Tensor
+    """float64 [rows, BLOCK + blocks]: for the word, then for the block."""
+    truncated: Tensor
+    """int64: the rows that have a top-k or a top-p."""
+    bounds: Tensor
+    """float32 [truncated rows, 2]: k, or 0 for none; and p, or 0 for none."""
+
+
+class Chooser:
+    def __init__(self, softmax: Softmax) -> None:
+        self._softmax = softmax
+        self.blocks = softmax.padded_words // BLOCK
+        self.weigh = compiled(_weigh)
+        self._truncate = compiled(_truncate)
+
+    def choose(self, hidden: Tensor, settings: Settings) -> dict[str, Tensor]:
+        """`token`, `log_prob` and `sampling_log_prob` for each of a bucket's rows."""
+        logits, *stats = self._softmax.each_chunk(
+            lambda _, weights, bias: self.weigh(weights, bias, hidden, settings.coldness)
+        )
+        logits = tf.concat(logits, 1)
+        tops, plain, tempered = (tf.cast(tf.concat(stat, 1), tf.float64) for stat in stats)
+        top = tf.reduce_max(tops, 1, keepdims=True)
+        coldness = tf.cast(settings.coldness, tf.float64)[:, None]
+        masses, floors = self._truncated(
+            logits, (tops - top) * coldness + tf.math.log(tempered), settings
+        )
+
+        greedy = settings.greedy[:, None]
+        block = tf.argmax(tf.where(greedy, tops, masses + settings.gumbel[:, BLOCK:]), 1)
+        words = tf.cast(tf.gather(logits, block, batch_dims=1), tf.float64)
+        weights = tf.where(words >= floors[:, None], (words - top) * coldness, np.float64(-np.inf))
+        word = tf.argmax(tf.where(greedy, words, weights + settings.gumbel[:, :BLOCK]), 1)
+
+        normaliser = tf.reduce_logsumexp(tops + tf.math.log(plain), 1)
+        drawn = tf.gather(weights, word, batch_dims=1) - tf.reduce_logsumexp(masses, 1)
+        return {
+            "token": block * BLOCK + word,
+            "log_prob": tf.gather(words, word, batch_dims=1) - normaliser,
+            "sampling_log_prob": tf.where(settings.greedy, np.float64(0), drawn),
+        }
+
+    def _truncated(
+        self, logits: Tensor, masses: Tensor, settings: Settings
+    ) -> tuple[Tensor, Tensor]:
+        """The blocks' log weights after truncation, and each row's lowest logit that is kept."""
+
+        def truncate_row(index: Tensor, masses: Tensor, floors: Tensor) -> tuple[Tensor, ...]:
+            row = settings.truncated[index]
+            totals, floor = self._truncate(
+                tf.gather(logits, row), settings.coldness[row], settings.bounds[index]
+            )
+            return (
+                index + 1,
+                tf.tensor_scatter_nd_update(
+                    masses, [[row]], [tf.math.log(tf.cast(totals, tf.float64))]
+                ),
+                tf.tensor_scatter_nd_update(floors, [[row]], [tf.cast(floor, tf.float64)]),
+            )
+
+        count = tf.size(settings.truncated)
+        start = (0, masses, tf.fill(tf.shape(masses)[:1], np.float64(-np.inf)))
+        _, masses, floors = tf.while_loop(
+            lambda i, *_: i < count, truncate_row, start, parallel_iterations=1
+        )
+        return masses, floors
+
+
+def _weigh(weights: Tensor, bias: Tensor, hidden: Tensor, coldness: Tensor) -> tuple[Tensor, ...]:
+    """A chunk's logits [rows, blocks, BLOCK]; and for each block its highest logit and, relative
+    to that, its total weight without and with the temperature."""
+    logits = tf.transpose(chunk_logits(weights, bias, hidden))
+    logits = tf.reshape(logits, [-1, weights.shape[0] // BLOCK, BLOCK])
+    tops = tf.reduce_max(logits, 2)
+    below = logits - tops[:, :, None]
+    plain = tf.reduce_sum(tf.exp(below), 2)
+    return logits, tops, plain, tf.reduce_sum(tf.exp(below * coldness[:, None, None]), 2)
+
+
+def _truncate(logits: Tensor, coldness: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
+    """One row's block weights after top-k and then top-p, and its lowest logit that is kept."""
+    bits = tf.bitcast(logits, tf.int32)
+    ranks = tf.where(bits < 0, tf.bitwise.bitwise_xor(bits, 0x7FFFFFFF), bits)  # In float order.
+    weights = tf.exp((logits - tf.reduce_max(logits)) * coldness)
+    kept = ranks >= _highest_floor(ranks, tf.ones_like(weights), bounds[0])
+    weights = tf.where(kept, weights, 0.0)
+    kept &= ranks >= _highest_floor(ranks, weights, bounds[1] * _total(weights))
+    totals = tf.reduce_sum(tf.where(kept, weights, 0.0), 1)
+    return totals, tf.reduce_min(tf.where(kept, logits, np.inf))
+
+
+def _highest_floor(ranks: Tensor, weights: Tensor, needed: Tensor) -> Tensor:
+    """By bisection, the highest rank with `needed` weight at or above it. The lowest if none is."""
+
+    def try_step(floor: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        enough = _total(tf.where(ranks >= tf.cast(floor + step, tf.int32), weights, 0.0)) >= needed
+        return tf.where(enough, floor + step, floor), step // 2
+
+    start = (tf.constant(-(2**31), tf.int64), tf.where(needed > 0, np.int64(2**31), np.int64(0)))
+    return tf.cast(tf.while_loop(lambda _, step: step > 0, try_step, start)[0], tf.int32)
+
+
+def _total(weights: Tensor) -> Tensor:
+    return tf.reduce_sum(tf.reduce_sum(weights, 1))

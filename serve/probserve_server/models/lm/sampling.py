@@ -1,0 +1,181 @@
+"""Sample: each step draws one word for every running sequence, whichever call it belongs to."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from probserve_server.errors import InvalidInput
+from probserve_server.models import noise
+from probserve_server.models.base import Job, Kernel
+from probserve_server.models.calls import Array, Outputs, Texts
+from probserve_server.models.draws import COLDEST, HOTTEST, Draws, whole_number
+from probserve_server.models.lm.network import STEP_PREFIXES, STREAM_SETTINGS, Network
+from probserve_server.models.lm.prefixes import START, PrefixTree
+from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
+from probserve_server.models.lm.vocabulary import Vocabulary
+
+MAX_TOKENS = 64
+
+
+class SampleKernel(Kernel):
+    work = math.inf
+
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self.network = network
+        self.vocabulary = vocabulary
+        self.budget = network.step_streams
+
+    def step(self, jobs: Sequence["SampleJob"]) -> None:
+        """Prompts are read first, so a new call with a short one draws in its first step."""
+        trees = [tree for job in jobs if (tree := job.prompt_tree()) and tree.unread]
+        if trees:
+            share = max(1, STEP_PREFIXES // len(trees))
+            self.network.read(self.network.cut([(tree, min(share, tree.unread)) for tree in trees]))
+        if ready := [job for job in jobs if job.start()]:
+            self._draw(ready)
+
+    def _draw(self, jobs: Sequence["SampleJob"]) -> None:
+        pieces = zip(*(job.next_inputs() for job in jobs), strict=True)
+        outputs = self.network.draw(*(np.concatenate(piece) for piece in pieces))
+        start = 0
+        for job in jobs:
+            stop = start + job.width
+            job.accept({name: array[start:stop] for name, array in outputs.items()})
+            start = stop
+
+
+class SampleJob(Job):
+    """A call's draws. They run in groups of the kernel's budget, which bounds the states held."""
+
+    kernel: SampleKernel
+
+    def __init__(
+        self, kernel: SampleKernel, prompts: list[list[int]], options: dict[str, Any], stream: bool
+    ) -> None:
+        """Each prompt starts with `<S>`. Nothing large is allocated before the first step."""
+        self.kernel = kernel
+        self._prompts = prompts
+        self._draws = draws = Draws(options, len(prompts))
+        self._max_tokens = whole_number(options, "max_tokens", default=MAX_TOKENS, least=1)
+        self._settings = _read_settings(options, draws, len(kernel.vocabulary.words))
+        tokens = draws.count * self._max_tokens
+        self.size = tokens + sum(len(prompt) - 1 for prompt in prompts)
+        self.width = min(draws.count, kernel.budget)
+        token_bytes = TOKEN_BYTES + kernel.vocabulary.longest_bytes + 1
+        self.answer_bytes = token_bytes * tokens + ROW_BYTES * draws.count
+        self._progress: list[Outputs] | None = [] if stream else None
+        self._made: list[tuple[Array, Outputs]] = []
+        self._started = 0
+        self._rows = np.arange(0)
+        self._tree: PrefixTree | None = None
+
+    def prompt_tree(self) -> PrefixTree | None:
+        """Opens the next group if none is running. Returns its prompts until they are read."""
+        if not len(self._rows):
+            if not self._started:
+                self._keys = self._draws.keys()
+            self._rows = np.arange(self._started, self._started + self.width)
+            self._started += self.width
+            self._step = 0
+            self._tree = tree = PrefixTree()
+            # A prompt's last token is left for the first drawing step to read.
+            used = set((self._rows // self._draws.n).tolist())
+            self._ends = {row: tree.add(START, self._prompts[row][:-1])[-1] for row in sorted(used)}
+            for node in self._ends.values():
+                tree.keep(node)
+        return self._tree
+
+    def start(self) -> bool:
+        """Whether the group can draw, which it can once its prompts are read."""
+        if self._tree is not None and not self._tree.unread:
+            states = self._tree.states | {
+                START: np.zeros(self.kernel.network.state_size, np.float32)
+            }
+            rows = (self._rows // self._draws.n).tolist()
+            self._states = np.array([states[self._ends[row]] for row in rows])
+            self._tokens = np.array([self._prompts[row][-1] for row in rows], np.int64)
+            self._tree = None
+        return self._tree is None
+
+    def next_inputs(self) -> tuple[Array, ...]:
+        keys = noise.at_step(self._keys[self._rows], self._step)
+        return self._states, self._tokens, keys, self._settings.repeat(self.width)
+
+    def accept(self, drawn: Outputs) -> None:
+        states = drawn.pop("states")
+        self._made.append((self._rows, drawn))
+        if self._progress is not None:
+            self._progress += self._describe(drawn)
+        self._step += 1
+        going = (drawn["token"] != self.kernel.vocabulary.boundary) & (
+            self._step < self._max_tokens
+        )
+        self._rows, self._states, self._tokens = (
+            self._rows[going],
+            states[going],
+            drawn["token"][going],
+        )
+        self.width = len(self._rows) or min(self._draws.count - self._started, self.kernel.budget)
+        if not self.width:
+            self.outputs = self._results()
+
+    def take_progress(self) -> Outputs | None:
+        if not self._progress:
+            return None
+        tokens, self._progress = self._progress, []
+        return {"seed": self._draws.seed, "tokens": tokens}
+
+    def _describe(self, drawn: Outputs) -> list[Outputs]:
+        vocabulary = self.kernel.vocabulary
+        columns = (self._rows, drawn["token"], drawn["log_prob"], drawn["sampling_log_prob"])
+        return [
+            {
+                "row": row,
+                "token_id": token,
+                "text": vocabulary.words[token],
+                "log_prob": log_prob,
+                "sampling_log_prob": sampling_log_prob,
+                "finished": token == vocabulary.boundary,
+            }
+            for row, token, log_prob, sampling_log_prob in zip(
+                *(c.tolist() for c in columns), strict=True
+            )
+        ]
+
+    def _results(self) -> Outputs:
+        vocabulary = self.kernel.vocabulary
+        rows = np.concatenate([rows for rows, _ in self._made])
+        order = np.argsort(rows, kind="stable")
+        ids, log_probs, sampling = (
+            np.concatenate([drawn[name] for _, drawn in self._made])[order]
+            for name in ("token", "log_prob", "sampling_log_prob")
+        )
+        lengths = np.bincount(rows)
+        self.unused = self._draws.count * self._max_tokens - len(ids)
+        outputs = token_results(ids, log_probs, lengths, vocabulary.unknown)
+        finished = ids[lengths.cumsum() - 1] == vocabulary.boundary
+        texts = Texts(
+            vocabulary.text(tokens[: len(tokens) - closed].tolist())
+            for tokens, closed in zip(outputs["token_ids"], finished.tolist(), strict=True)
+        )
+        return outputs | {
+            "values": texts,
+            "finished": finished,
+            "sampling_log_prob": np.bincount(rows[order], sampling),
+            "seed": self._draws.seed,
+        }
+
+
+def _read_settings(options: dict[str, Any], draws: Draws, words: int) -> Array:
+    top_k = whole_number(options, "top_k", default=words, least=1)
+    top_p = options.get("top_p", 1.0)
+    if not 0 < top_p <= 1:
+        raise InvalidInput(f"top_p: got {top_p:g}; expected a number above 0, and at most 1")
+    if draws.greedy:
+        return np.array([(1, True, 0, 0)], STREAM_SETTINGS)
+    coldness = 1 / min(max(draws.temperature, COLDEST), HOTTEST)
+    # The least p keeps the best word alone, as any smaller one would, and survives float32.
+    bounds = (top_k if top_k < words else 0, max(top_p, 1e-20) if top_p < 1 else 0)
+    return np.array([(coldness, False, *bounds)], STREAM_SETTINGS)

@@ -1,0 +1,104 @@
+"""Score: read a call's distinct prefixes, and look up the word that follows each."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from probserve_server.models.base import Job, Kernel
+from probserve_server.models.calls import Array
+from probserve_server.models.lm.network import STEP_PREFIXES, Network
+from probserve_server.models.lm.prefixes import START, PrefixTree
+from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
+from probserve_server.models.lm.vocabulary import Vocabulary
+
+
+class ScoreKernel(Kernel):
+    budget = STEP_PREFIXES
+    work = math.inf
+
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self._network = network
+        self.vocabulary = vocabulary
+
+    def step(self, jobs: Sequence["ScoreJob"]) -> None:
+        # Tokens bound a job's prefixes before its tree is built, so this can only shrink a batch.
+        reading = [job for job in jobs if job.plan()]
+        if reading:
+            self._read(reading)
+        for job in jobs:
+            job.settle()
+
+    def _read(self, jobs: Sequence["ScoreJob"]) -> None:
+        piece = self._network.cut([(job.tree, job.width) for job in jobs])
+        wanted = [job.next_scored() for job in jobs]
+        rows = [
+            piece_rows[job.nodes[tokens] - job.tree.done]
+            for job, tokens, piece_rows in zip(jobs, wanted, piece.rows, strict=True)
+        ]
+        words = np.concatenate([job.ids[tokens] for job, tokens in zip(jobs, wanted, strict=True)])
+        if not len(words):
+            self._network.read(piece)
+            return
+        log_probs = self._network.score(piece, np.concatenate(rows), words)
+        start = 0
+        for job, tokens in zip(jobs, wanted, strict=True):
+            job.log_probs[tokens] = log_probs[start : start + len(tokens)]
+            start += len(tokens)
+
+
+class ScoreJob(Job):
+    """Scores `targets`, each after its context. A context starts with `<S>`; one may serve all."""
+
+    kernel: ScoreKernel
+
+    def __init__(
+        self, kernel: ScoreKernel, contexts: list[list[int]], targets: list[list[int]]
+    ) -> None:
+        self.kernel = kernel
+        self._contexts = contexts
+        self._targets = targets
+        self._lengths = np.array([len(target) for target in targets])
+        self.ids = np.fromiter(itertools.chain.from_iterable(targets), np.int64)
+        """Every scored token, the rows end to end. `nodes` and `log_probs` run parallel to it."""
+        self.log_probs = np.empty(len(self.ids))
+        self.size = len(self.ids) + sum(len(context) - 1 for context in contexts)
+        self.width = max(1, min(self.size, kernel.budget))
+        self.answer_bytes = TOKEN_BYTES * len(self.ids) + ROW_BYTES * len(targets)
+        self.tree = PrefixTree()
+        self._planned = False
+
+    def plan(self) -> bool:
+        """Builds the tree on the first step, off the event loop. True if nodes are left to read."""
+        if not self._planned:
+            self._planned = True
+            self.nodes = np.fromiter(itertools.chain.from_iterable(self._grow_tree()), np.int64)
+            self._by_node = np.argsort(self.nodes)
+            self._sorted_nodes = self.nodes[self._by_node]
+            self.width = min(self.width, self.tree.unread)
+        return self.width > 0
+
+    def next_scored(self) -> Array:
+        """The places in `ids` of the tokens that follow the next `width` nodes."""
+        done = self.tree.done
+        start, stop = np.searchsorted(self._sorted_nodes, [done, done + self.width])
+        return self._by_node[start:stop]
+
+    def settle(self) -> None:
+        self.width = min(self.tree.unread, self.kernel.budget)
+        if not self.width:
+            unknown = self.kernel.vocabulary.unknown
+            self.outputs = token_results(self.ids, self.log_probs, self._lengths, unknown)
+
+    def _grow_tree(self) -> list[list[int]]:
+        """For each row, the node that each of its scored tokens follows."""
+        targets, contexts, root = self._targets, self._contexts, START
+        if len(contexts) == 1 and len(self.ids):
+            root = self.tree.add(START, contexts[0])[-1]
+            contexts = [[]] * len(targets)
+        nodes: list[list[int]] = [[] for _ in targets]
+        reads = [(contexts[row] + target[:-1], row) for row, target in enumerate(targets) if target]
+        for tokens, row in sorted(reads):
+            nodes[row] = self.tree.add(root, tokens)[-len(targets[row]) :]
+        return nodes

@@ -1,0 +1,77 @@
+"""The output layer, a chunk of the vocabulary at a time.
+
+Each chunk is a variable of its own, because XLA copies any slice that it takes of a larger one.
+Products are taken as weights x hidden, which is the quick way round for few rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from probserve_server.bundle.reading import Bundle
+from probserve_server.compute.graph import Graph
+from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.compute.xla import compiled
+from probserve_server.models.lm.spec import SOFTMAX_CHUNK, LmSpec
+
+BLOCK = 256
+"""Words per block. A draw picks a block and then a word, so changing this changes every sample."""
+
+# The bias of the words that fill up the last chunk. Minus infinity would make NaN of a block
+# that has no real word.
+_PADDING_BIAS = -1e30
+
+
+class Softmax:
+    def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
+        self.chunk_words = min(SOFTMAX_CHUNK, -(-spec.words // BLOCK) * BLOCK)
+        biases = bundle.weight("softmax.bias", np.float32, spec.words)
+        self.chunks: list[tuple[Tensor, Tensor]] = []
+        for index, start in enumerate(range(0, spec.words, SOFTMAX_CHUNK)):
+            bias = biases[start : start + SOFTMAX_CHUNK, None]
+            weights = bundle.weight(f"softmax.weights.{index}", np.float32, len(bias), spec.hidden)
+            padding = ((0, self.chunk_words - len(bias)), (0, 0))
+            bias = np.pad(bias, padding, constant_values=_PADDING_BIAS)
+            self.chunks.append((graph.weight(np.pad(weights, padding)), graph.weight(bias)))
+        self.padded_words = self.chunk_words * len(self.chunks)
+        self.normalise = compiled(_normalise)
+
+    def each_chunk(self, visit: Callable[[int, Tensor, Tensor], Any]) -> list[tuple[Tensor, ...]]:
+        """Calls `visit(index, weights, bias)`, and returns each of its results for all chunks.
+
+        Each chunk waits for the one before, so that only one chunk's temporaries ever exist.
+        """
+        results: list[Any] = []
+        for index, (weights, bias) in enumerate(self.chunks):
+            with tf.control_dependencies(results[-1] if results else []):
+                results.append(visit(index, weights, bias))
+        return list(zip(*results, strict=True))
+
+    def log_probs(self, hidden: Tensor, rows: Tensor, words: Tensor) -> Tensor:
+        """log p(words[i] | hidden[rows[i]]), in float64. `hidden` has a bucket's rows."""
+        count = len(self.chunks)
+        chunk = tf.cast(words // self.chunk_words, tf.int32)
+        places = tf.dynamic_partition(tf.stack([words % self.chunk_words, rows], 1), chunk, count)
+
+        def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+            logits, total = self.normalise(weights, bias, hidden)
+            return tf.gather_nd(logits, places[index]), total
+
+        picked, totals = self.each_chunk(visit)
+        logits = tf.dynamic_stitch(
+            tf.dynamic_partition(tf.range(tf.size(words)), chunk, count), picked
+        )
+        normaliser = tf.reduce_logsumexp(tf.cast(tf.stack(totals), tf.float64), 0)
+        return tf.cast(logits, tf.float64) - tf.gather(normaliser, rows)
+
+
+def chunk_logits(weights: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
+    """[chunk words, rows]."""
+    return tf.matmul(weights, hidden, transpose_b=True) + bias
+
+
+def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    logits = chunk_logits(weights, bias, hidden)
+    top = tf.reduce_max(logits, 0)
+    return logits, top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 0))

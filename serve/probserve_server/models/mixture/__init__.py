@@ -1,0 +1,1 @@
+"""Mixtures whose components are products of Gaussian and categorical factors, in float64."""

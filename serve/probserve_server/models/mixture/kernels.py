@@ -1,0 +1,138 @@
+"""A mixture's programs, each wrapped as a kernel. Here a gap is NaN, as callers send it."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from probserve_server.compute.graph import Graph, Program
+from probserve_server.compute.xla import Buckets, compiled
+from probserve_server.models import noise
+from probserve_server.models.calls import Array, Outputs
+from probserve_server.models.mixture.distribution import Distribution
+from probserve_server.models.mixture.patterns import Patterns
+from probserve_server.models.rows import RowKernel
+
+_TILE_CELLS = 1 << 17  # A tile's [rows, components, width] temporary stays in the CPU's cache.
+_GPU_TILE_CELLS = 1 << 24
+_STEP_TILES = 8
+_SCRATCH_CELLS = 1 << 21
+_PATTERN_ROWS = 256  # Each row of a step can need a factorisation of its own.
+_IMPOSSIBLE = (
+    "given: row {row} has probability 0 under the model, so nothing can be conditional on it"
+)
+
+
+class Kernels:
+    """`score` and `assign` take complete rows; the others take gaps, or make draws."""
+
+    def __init__(self, mixture: Distribution, graph: Graph) -> None:
+        self._mixture = mixture
+        self._graph = graph
+        self.patterns = Patterns(mixture.factors)
+        self._cells = graph.input(np.float64, None, mixture.width)
+        self._given = graph.input(bool, None, mixture.width)
+        self._work = sum(factor.work for factor in mixture.factors) + 50 * mixture.components
+        scratch = max(mixture.noise_width, *(factor.scratch for factor in mixture.factors))
+        self._budget = max(1, min(4096, _SCRATCH_CELLS // scratch))
+        self._build_complete()
+        self._build_gapped()
+        self._build_draws()
+
+    def warm_up(self) -> None:
+        for size in self._tiles:
+            self._complete(self._assign_tile, np.zeros((size, self._mixture.width)))
+
+    def _build_complete(self) -> None:
+        mixture = self._mixture
+        cells = _GPU_TILE_CELLS if self._graph.device.is_gpu else _TILE_CELLS
+        tile = max(1, min(4096, cells // (mixture.components * mixture.width)))
+        self._tiles = Buckets(math.ceil(tile / 4**shrink) for shrink in range(4))
+        outputs = compiled(mixture.score)(self._cells)
+        self._assign_tile = self._graph.program([self._cells], outputs)
+        self._score_tile = self._graph.program([self._cells], _without(outputs, "responsibilities"))
+        self.score, self.assign = (
+            RowKernel(
+                functools.partial(self._complete, program),
+                _STEP_TILES * tile,
+                self._work,
+                16 + 8 * extra,
+                "",
+            )
+            for program, extra in ((self._score_tile, 0), (self._assign_tile, mixture.components))
+        )
+
+    def _complete(self, program: Program, cells: Array) -> Outputs:
+        tile, rows = self._tiles.largest, len(cells)
+        parts = [
+            program(self._tiles.pad(cells[start : start + tile])) for start in range(0, rows, tile)
+        ]
+        if len(parts) == 1:
+            return {name: array[:rows] for name, array in parts[0].items()}
+        return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+
+    def _build_gapped(self) -> None:
+        mixture = self._mixture
+        scored = self._graph.input(bool, None, mixture.width)
+        outputs = mixture.score_given(self._cells, self._given, scored)
+        imputed = mixture.fill(self._cells, scored, outputs["responsibilities"])
+        feeds = [self._cells, self._given, scored, *self.patterns.inputs]
+        self.score_gapped, self.assign_gapped, self.impute = (
+            self._gapped_kernel(
+                functools.partial(self._gapped, self._graph.program(feeds, wanted)), extra
+            )
+            for wanted, extra in (
+                (_without(outputs, "responsibilities"), 0),
+                (outputs, mixture.components),
+                (outputs | {"imputed": imputed}, mixture.components + mixture.width),
+            )
+        )
+
+    def _gapped(self, program: Program, values: Array, conditions: Array) -> Outputs:
+        given = ~np.isnan(conditions)
+        cells = np.where(given, conditions, values)
+        known = ~np.isnan(cells)
+        return self.patterns.run(program, given, known, np.nan_to_num(cells), given, known & ~given)
+
+    def _build_draws(self) -> None:
+        mixture, graph = self._mixture, self._graph
+        uniform = graph.input(np.float64, None, mixture.noise_width)
+        greedy = graph.input(bool, None, 1)
+        self._draw = graph.program([uniform, greedy], mixture.draw(uniform, greedy))
+        self._draw_given = graph.program(
+            [self._cells, self._given, uniform, greedy, *self.patterns.inputs],
+            mixture.draw_given(self._cells, self._given, uniform, greedy),
+        )
+        work = 2 * self._work + 200 * mixture.noise_width
+        self.sample = RowKernel(self._sample, self._budget, work, 24 + 8 * mixture.width, "")
+        self.sample_given = self._gapped_kernel(self._sample_given, 1 + mixture.width)
+
+    def _sample(self, keys: Array, greedy: Array) -> Outputs:
+        outputs = self._draw(noise.uniform(keys, self._mixture.noise_width), greedy)
+        outputs["log_prob"] = self._complete(self._score_tile, outputs["values"])["log_prob"]
+        return _with_sampling_log_prob(outputs, greedy)
+
+    def _sample_given(self, keys: Array, greedy: Array, conditions: Array) -> Outputs:
+        given = ~np.isnan(conditions)
+        rows = (
+            np.nan_to_num(conditions),
+            given,
+            noise.uniform(keys, self._mixture.noise_width),
+            greedy,
+        )
+        return _with_sampling_log_prob(
+            self.patterns.run(self._draw_given, given, given, *rows), greedy
+        )
+
+    def _gapped_kernel(self, run: Callable[..., Outputs], extra_outputs: int) -> RowKernel:
+        budget = min(self._budget, _PATTERN_ROWS) if self.patterns.inputs else self._budget
+        return RowKernel(run, budget, math.inf, 16 + 8 * extra_outputs, _IMPOSSIBLE)
+
+
+def _without(outputs: Outputs, name: str) -> Outputs:
+    return {key: value for key, value in outputs.items() if key != name}
+
+
+def _with_sampling_log_prob(outputs: Outputs, greedy: Array) -> Outputs:
+    return outputs | {"sampling_log_prob": np.where(greedy[:, 0], 0.0, outputs["log_prob"])}

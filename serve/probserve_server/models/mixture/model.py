@@ -1,0 +1,91 @@
+"""A mixture as a distribution over rows, given any of their cells."""
+
+import numpy as np
+
+from probserve_server.bundle.reading import Bundle
+from probserve_server.compute.graph import Graph
+from probserve_server.limits import Limits
+from probserve_server.models import inputs
+from probserve_server.models.base import Job, Model
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
+from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.mixture.distribution import Distribution
+from probserve_server.models.mixture.kernels import Kernels
+from probserve_server.models.mixture.spec import MixtureSpec
+from probserve_server.models.mixture.table import Table
+from probserve_server.models.rows import RowJob, RowKernel
+
+
+class Mixture(Model):
+    def __init__(self, spec: MixtureSpec, bundle: Bundle, graph: Graph) -> None:
+        self.spec = spec
+        self.graph = graph
+        self.options = {
+            SCORE: frozenset(),
+            SAMPLE: DRAW_OPTIONS,
+            RESPONSIBILITIES: frozenset({"impute"}),
+        }
+        self._kernels = Kernels(Distribution(spec, bundle, graph), graph)
+        self._table = Table(spec)
+        self._nothing_given = np.full((1, self._table.width), np.nan)
+
+    def prepare(self, call: Call, limits: Limits) -> Job:
+        if call.method == SAMPLE:
+            return self._prepare_sample(call, limits)
+        kernels = self._kernels
+        values, complete = self._table.read("values", call.values)
+        limits.check_call(len(values), self.unit)
+        if call.given is not None:
+            return self._gapped(kernels.score_gapped, values, self._read_given(call, values))
+        if call.options.get("impute"):
+            return self._gapped(kernels.impute, values, self._nothing_given)
+        if complete:
+            return RowJob(
+                kernels.score if call.method == SCORE else kernels.assign, len(values), (values,)
+            )
+        kernel = kernels.score_gapped if call.method == SCORE else kernels.assign_gapped
+        return self._gapped(kernel, values, self._nothing_given)
+
+    def warm_up(self) -> None:
+        self._kernels.warm_up()
+        gaps = self._nothing_given
+        self.run(Call("", SAMPLE))
+        self.run(Call("", SAMPLE, given=gaps))
+        self.run(Call("", SCORE, gaps))
+        self.run(Call("", RESPONSIBILITIES, gaps))
+        self.run(Call("", RESPONSIBILITIES, gaps, options={"impute": True}))
+
+    def _read_given(self, call: Call, values: Array) -> Array:
+        given, _ = self._table.read("given", call.given)
+        inputs.require_rows("given", len(given), "values", len(values))
+        agrees = (values == given) | np.isnan(values) | np.isnan(given)
+        expected = "the same as in `given`, or NaN: the cell contradicts `given`"
+        inputs.require("values", values, agrees, expected)
+        return given
+
+    def _gapped(self, kernel: RowKernel, values: Array, given: Array) -> Job:
+        order = None
+        if len(values) > kernel.budget:
+            fixed = ~np.isnan(given)
+            order = self._kernels.patterns.order(fixed, fixed | ~np.isnan(values))
+        return RowJob(kernel, len(values), (values, given), order=order)
+
+    def _prepare_sample(self, call: Call, limits: Limits) -> Job:
+        given = None if call.given is None else self._table.read("given", call.given)[0]
+        draws = Draws(call.options, 1 if given is None else len(given))
+        limits.check_call(draws.count, self.unit)
+        rows = (draws.keys(), np.array([[draws.greedy]]))
+        if given is None:
+            return RowJob(self._kernels.sample, draws.count, rows, seed=draws.seed)
+        fixed = ~np.isnan(given)
+        order = self._kernels.patterns.order(fixed, fixed)
+        if order is not None:
+            order = (order[:, None] * draws.n + np.arange(draws.n)).ravel()
+        return RowJob(
+            self._kernels.sample_given,
+            draws.count,
+            (*rows, given),
+            seed=draws.seed,
+            draws_per_row=draws.n,
+            order=order,
+        )

@@ -1,0 +1,71 @@
+"""A call's rows, by position or by column name, as checked cells."""
+
+import numpy as np
+
+from probserve_server.errors import InvalidInput
+from probserve_server.models import inputs
+from probserve_server.models.calls import Array, Columns, Payload, Texts
+from probserve_server.models.mixture.spec import MixtureSpec
+
+
+class Table:
+    def __init__(self, spec: MixtureSpec) -> None:
+        self._names = spec.columns or ()
+        self._counts = np.array(spec.categories)
+        self._categorical = np.flatnonzero(self._counts)
+        self._codes = {
+            name: {"": np.nan} | {label: float(code) for code, label in enumerate(labels)}
+            for name, labels in (spec.labels or {}).items()
+        }
+        self.width = len(self._counts)
+
+    def read(self, field: str, payload: Payload | None) -> tuple[Array, bool]:
+        """float64 [rows, width] with NaN for a gap, and whether there is no gap."""
+        if self._names and isinstance(payload, Columns):
+            payload = self._by_name(field, payload)
+        cells = inputs.matrix(field, payload, self.width)
+        complete = np.count_nonzero(np.isfinite(cells)) == cells.size
+        if not complete:
+            inputs.require(field, cells, ~np.isinf(cells), "a finite number, or NaN if missing")
+        if len(self._categorical):
+            self._check_categories(field, cells)
+        return cells, bool(complete)
+
+    def _check_categories(self, field: str, cells: Array) -> None:
+        good = np.isnan(cells) | (self._counts == 0) | inputs.is_code(cells, self._counts)
+        if not good.all():
+            column = np.argwhere(~good)[0, 1]
+            inputs.require(field, cells, good, f"a category from 0 to {self._counts[column] - 1}")
+
+    def _by_name(self, field: str, table: Columns) -> Array:
+        """`values` needs every column, and may have more. `given` may have any of them."""
+        sent = [name for name, _ in table.cells]
+        found = {name: cells for name, cells in table.cells if name in self._names}
+        expected = f"the model's columns are {', '.join(self._names)}"
+        if field == "given" and (strangers := [name for name in sent if name not in found]):
+            raise InvalidInput(f"{field}: unknown column {strangers[0]!r}; {expected}")
+        if field != "given" and (absent := [name for name in self._names if name not in found]):
+            raise InvalidInput(
+                f"{field}: column {absent[0]!r} is absent; {expected}, and NaN marks a missing cell"
+            )
+        if repeated := [name for name in found if sent.count(name) > 1]:
+            raise InvalidInput(f"{field}: column {repeated[0]!r} comes twice")
+        numbers = [(name, self._numbers(field, name, cells)) for name, cells in found.items()]
+        stacked = inputs.stack_columns(field, numbers)
+        cells = np.full((len(stacked), self.width), np.nan)
+        cells[:, [self._names.index(name) for name in found]] = stacked
+        return cells
+
+    def _numbers(self, field: str, name: str, cells: Array | Texts) -> Array:
+        if not isinstance(cells, Texts):
+            return cells
+        codes = self._codes.get(name, {"": np.nan})
+        try:
+            return np.array([codes[label] for label in cells])
+        except KeyError as error:
+            label = error.args[0]
+            expected = f"one of {', '.join(list(codes)[1:21])}" if len(codes) > 1 else "a number"
+            raise InvalidInput(
+                f"{field}: row {cells.index(label)}, column {name!r} is {label[:80]!r}; "
+                f"expected {expected}"
+            ) from None

@@ -1,0 +1,1 @@
+"""Policies: an MLP with a categorical or Gaussian head, and perhaps a critic."""

@@ -1,0 +1,116 @@
+"""Batching for models whose rows are independent: join the rows, run once, split the results."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from probserve_server.errors import InvalidInput
+from probserve_server.models.base import Job, Kernel
+from probserve_server.models.calls import Array, Outputs
+
+VALID = "valid"
+"""An optional output, bool [rows]. A false entry fails the call that the row belongs to."""
+
+_LEAST_WORK = 4_000  # Copying and bookkeeping cost about this much per row, however small.
+
+
+class RowKernel(Kernel):
+    """Runs a function from arrays to named arrays, all with one entry per row."""
+
+    def __init__(
+        self, run: Callable[..., Outputs], budget: int, work: float, row_bytes: int, invalid: str
+    ) -> None:
+        """`row_bytes` is a row's share of the answer; `invalid` words a failure at `{row}`."""
+        self._run = run
+        self.budget = budget
+        self.work = work + _LEAST_WORK
+        self.row_bytes = row_bytes
+        self._invalid = invalid
+
+    def step(self, jobs: Sequence["RowJob"]) -> None:
+        if len(jobs) == 1:
+            inputs = jobs[0].next_inputs()
+        else:
+            pieces = zip(*[job.next_inputs() for job in jobs], strict=True)
+            inputs = [np.concatenate(piece) for piece in pieces]
+        outputs = self._run(*inputs)
+        valid = outputs.pop(VALID, None)
+        if valid is not None and np.count_nonzero(valid) == len(valid):
+            valid = None
+        start = 0
+        for job in jobs:
+            stop = start + job.width
+            if valid is None or valid[start:stop].all():
+                job.accept({name: array[start:stop] for name, array in outputs.items()})
+            else:
+                row = job.caller_row(int(valid[start:stop].argmin()))
+                job.failure = InvalidInput(self._invalid.format(row=row))
+            start = stop
+
+
+class RowJob(Job):
+    """`size` rows through a `RowKernel`.
+
+    An input with fewer rows is stretched: each of its rows serves equally many adjacent ones.
+    `order`, a permutation, sets the order of work; results keep the caller's order.
+    """
+
+    def __init__(
+        self,
+        kernel: RowKernel,
+        size: int,
+        inputs: Sequence[Array],
+        *,
+        seed: int | None = None,
+        draws_per_row: int = 1,
+        order: Array | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.size = size
+        self.width = min(size, kernel.budget)
+        self.answer_bytes = size * kernel.row_bytes
+        self._inputs = inputs
+        self._seed = seed
+        self._draws_per_row = draws_per_row
+        self._order = order
+        self._done = 0
+        self._results: Outputs = {}
+
+    def next_inputs(self) -> Sequence[Array]:
+        if self.size == 1:
+            return self._inputs
+        rows = self._next_rows()
+        return [self._pick(array, rows) for array in self._inputs]
+
+    def accept(self, results: Outputs) -> None:
+        """Takes the results for `next_inputs`."""
+        if self.width < self.size or self._order is not None:
+            results = self._gather(results)
+        self._done += self.width
+        self.width = min(self.width, self.size - self._done)
+        if not self.width:
+            if self._seed is not None:
+                results["seed"] = self._seed
+            self.outputs = results
+
+    def caller_row(self, index: int) -> int:
+        """The row of the call that row `index` of `next_inputs` came from."""
+        return int(np.arange(self.size)[self._next_rows()][index]) // self._draws_per_row
+
+    def _next_rows(self) -> slice | Array:
+        rows = slice(self._done, self._done + self.width)
+        return rows if self._order is None else self._order[rows]
+
+    def _pick(self, array: Array, rows: slice | Array) -> Array:
+        if len(array) == self.size:
+            return array[rows]
+        indices = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        return array.take(indices // (self.size // len(array)), axis=0)
+
+    def _gather(self, results: Outputs) -> Outputs:
+        rows = self._next_rows()
+        for name, array in results.items():
+            if name not in self._results:
+                self._results[name] = np.empty((self.size, *array.shape[1:]), array.dtype)
+            self._results[name][rows] = array
+        return self._results

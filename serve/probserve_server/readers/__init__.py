@@ -1,0 +1,1 @@
+"""Users' text files and tables, as people really save them."""

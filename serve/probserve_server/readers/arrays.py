@@ -1,0 +1,41 @@
+"""Named arrays, from `.npz` or JSON. Nothing is ever unpickled."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probserve_server.errors import FileError
+from probserve_server.models.calls import Array
+from probserve_server.readers.text import open_binary
+
+NUMPY_ERRORS = (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
+
+
+def is_zip(path: Path) -> bool:
+    with open_binary(path) as file:
+        return file.read(2) == b"PK"
+
+
+def read_npz(path: Path, *names: str) -> dict[str, Array]:
+    """Those of the named arrays that the file has."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: archive[name] for name in names if name in archive}
+    except NUMPY_ERRORS as error:
+        raise FileError(f"{path} is not a readable .npz of plain arrays: {error}") from None
+
+
+def finite_numbers(what: str, data: Any) -> Array:
+    """`data`, which came from a file, as a float64 array."""
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise FileError(f"{what}: its lists differ in length") from None
+    if array.dtype.kind not in "fiu" or not array.size:
+        raise FileError(f"{what}: expected numbers; got {str(data)[:60]}")
+    if not np.isfinite(array).all():
+        raise FileError(f"{what}: holds NaN or infinite values")
+    return array.astype(np.float64)

@@ -1,0 +1,29 @@
+"""Vocabulary files: one word a line, each perhaps followed by its count."""
+
+from pathlib import Path
+
+from probserve_server.errors import FileError
+from probserve_server.models.lm.vocabulary import Vocabulary
+from probserve_server.readers.text import read_lines
+
+
+def read_vocabulary(path: Path, size: int) -> Vocabulary:
+    """Blank lines are passed over. Were one meant as a word, the size would show it."""
+    words = []
+    for number, line in enumerate(read_lines(path), 1):
+        fields = line.split()
+        if len(fields) > 2 or (len(fields) == 2 and not _is_count(fields[1])):
+            raise FileError(
+                f"{path}: line {number} is {line[:80]!r}; expected a word, or a word and its count"
+            )
+        words += fields[:1]
+    if len(words) != size:
+        raise FileError(f"{path} has {len(words):,} words, but the model has {size:,}")
+    try:
+        return Vocabulary(words)
+    except FileError as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def _is_count(text: str) -> bool:
+    return text.replace(",", "").replace(".", "").isdigit()

@@ -1,0 +1,131 @@
+"""What every RPC has around it: parsing, metrics, and the mapping of failures to statuses.
+
+A servicer's method has one of three forms, by the shape of its RPC:
+
+    async def Unary(request, context) -> response
+    async def ServerStream(request, context, send) -> None
+    async def Bidirectional(requests, context, send) -> None
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError
+
+from probserve_server.errors import InvalidInput, as_failure
+from probserve_server.rpc import statuses
+from probserve_server.telemetry.grpc_metrics import GrpcMetrics, RpcSeries
+
+Send = Callable[[Any], Awaitable[None]]
+
+# A client cancels when its own clock says that the deadline has come, just before ours does.
+_DEADLINE_SLACK = 0.02
+
+
+class Handlers:
+    """Adds services to a server, and knows how many of their RPCs are open."""
+
+    def __init__(self, server: grpc.aio.Server, metrics: GrpcMetrics) -> None:
+        self.open_rpcs = 0
+        self._server = server
+        self._metrics = metrics
+
+    def add(self, service: ServiceDescriptor, servicer: object) -> None:
+        handlers = {
+            method.name: self._handler(service, method, servicer) for method in service.methods
+        }
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(service.full_name, handlers)]
+        )
+
+    def _handler(
+        self, service: ServiceDescriptor, method: MethodDescriptor, servicer: object
+    ) -> Any:
+        if method.client_streaming:
+            shape, make, run = (
+                "bidi_stream",
+                grpc.stream_stream_rpc_method_handler,
+                _Rpc.bidirectional,
+            )
+        elif method.server_streaming:
+            shape, make, run = (
+                "server_stream",
+                grpc.unary_stream_rpc_method_handler,
+                _Rpc.server_stream,
+            )
+        else:
+            shape, make, run = "unary", grpc.unary_unary_rpc_method_handler, _Rpc.unary
+        series = RpcSeries(self._metrics, shape, service.full_name, method.name)
+        rpc = _Rpc(method, getattr(servicer, method.name), series)
+
+        async def handle(data: Any, context: Any) -> bytes | None:
+            started, code = monotonic(), "OK"
+            series.started.inc()
+            self.open_rpcs += 1
+            try:
+                return await run(rpc, data, context)
+            except (asyncio.CancelledError, grpc.aio.BaseError):
+                code = "DeadlineExceeded" if deadline_passed(context) else "Canceled"
+                raise
+            except Exception as error:
+                failure = as_failure(error)
+                code = failure.code
+                context.set_code(statuses.status(failure))
+                context.set_details(statuses.message(failure))
+                return None
+            finally:
+                self.open_rpcs -= 1
+                series.handled[code].inc()
+                series.seconds.observe(monotonic() - started)
+
+        return make(handle)
+
+
+def deadline_passed(context: Any) -> bool:
+    remaining = context.time_remaining()
+    return remaining is not None and remaining < _DEADLINE_SLACK
+
+
+class _Rpc:
+    """One RPC, from bytes to bytes. gRPC's own parsing would report bad bytes as our fault."""
+
+    def __init__(self, method: MethodDescriptor, serve: Any, series: RpcSeries) -> None:
+        self._request_type = message_factory.GetMessageClass(method.input_type)
+        self._serve = serve
+        self._series = series
+
+    async def unary(self, data: Any, context: Any) -> bytes | None:
+        return self._serialize(await self._serve(self._parse(data), context))
+
+    async def server_stream(self, data: Any, context: Any) -> bytes | None:
+        await self._serve(self._parse(data), context, self._sender(context))
+        return None
+
+    async def bidirectional(self, data: Any, context: Any) -> bytes | None:
+        await self._serve(self._requests(context), context, self._sender(context))
+        return None
+
+    async def _requests(self, context: Any) -> AsyncIterator[Any]:
+        while isinstance(data := await context.read(), bytes):
+            yield self._parse(data)
+
+    def _sender(self, context: Any) -> Send:
+        return lambda response: context.write(self._serialize(response))
+
+    def _parse(self, data: bytes) -> Any:
+        self._series.received.inc()
+        try:
+            return self._request_type.FromString(data)
+        except DecodeError:
+            raise InvalidInput(
+                f"the request is not a valid {self._request_type.__name__}"
+            ) from None
+
+    def _serialize(self, response: Any) -> bytes:
+        self._series.sent.inc()
+        return response.SerializeToString()  # type: ignore[no-any-return]

@@ -1,0 +1,104 @@
+"""The servicer of `probserve.v1.InferenceService`. `handlers` describes its methods' forms."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from probserve.v1 import inference_pb2 as pb
+from probserve.v1 import models_pb2
+from probserve_server.compute.counter import RequestCounter
+from probserve_server.errors import Failure
+from probserve_server.limits import Limits
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Outputs
+from probserve_server.rpc import codec, descriptions
+from probserve_server.rpc.handlers import Send, deadline_passed
+from probserve_server.rpc.multiplex import MultiplexStream
+from probserve_server.runtime.catalog import Catalog
+from probserve_server.runtime.dispatcher import Dispatcher
+from probserve_server.runtime.ticket import Outcome
+
+
+class InferenceServicer:
+    def __init__(
+        self, dispatcher: Dispatcher, catalog: Catalog, counter: RequestCounter, limits: Limits
+    ) -> None:
+        self.streams: set[MultiplexStream] = set()
+        self.closing = False
+        self._dispatcher = dispatcher
+        self._catalog = catalog
+        self._counter = counter
+        self._limits = limits
+
+    async def Score(self, request: pb.ScoreRequest, context: Any) -> Any:
+        return await self._answer(SCORE, request, context, pb.ScoreResponse())
+
+    async def Sample(self, request: pb.SampleRequest, context: Any) -> Any:
+        return await self._answer(SAMPLE, request, context, pb.SampleResponse())
+
+    async def Responsibilities(self, request: pb.ResponsibilitiesRequest, context: Any) -> Any:
+        return await self._answer(RESPONSIBILITIES, request, context, pb.ResponsibilitiesResponse())
+
+    async def StreamSample(self, request: pb.StreamSampleRequest, context: Any, send: Send) -> None:
+        steps: asyncio.Queue[Outputs | None] = asyncio.Queue()
+        running = asyncio.create_task(self._run(SAMPLE, request.sample, context, steps.put_nowait))
+        running.add_done_callback(lambda _: steps.put_nowait(None))
+        try:
+            while (progress := await steps.get()) is not None:
+                await send(pb.StreamSampleResponse(**progress))
+            await running
+        finally:
+            running.cancel()
+
+    async def Multiplex(self, requests: AsyncIterator[Any], context: Any, send: Send) -> None:
+        stream = MultiplexStream(self._dispatcher, self._limits.max_message_bytes)
+        if self.closing:
+            stream.announce_closing()
+        self.streams.add(stream)
+        try:
+            await stream.serve(requests, send)
+        finally:
+            self.streams.discard(stream)
+
+    async def ListModels(self, request: models_pb2.ListModelsRequest, context: Any) -> Any:
+        return descriptions.list_models(self._catalog)
+
+    async def GetModel(self, request: models_pb2.GetModelRequest, context: Any) -> Any:
+        return descriptions.get_model(self._catalog, request.model)
+
+    async def GetStats(self, request: models_pb2.GetStatsRequest, context: Any) -> Any:
+        return descriptions.get_stats(self._counter.counts())
+
+    async def _answer(self, method: str, request: Any, context: Any, response: Any) -> Any:
+        codec.write_outputs(response, *await self._run(method, request, context))
+        return response
+
+    async def _run(
+        self,
+        method: str,
+        request: Any,
+        context: Any,
+        on_progress: Callable[[Outputs], None] | None = None,
+    ) -> tuple[Outputs, bool]:
+        """The call's results, and whether to send them as bytes."""
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+
+        def deliver(outcome: Outcome, _: int) -> None:
+            if not future.done():
+                future.set_result(outcome)
+
+        try:
+            call, raw = codec.read_call(method, request)
+            call.stream = on_progress is not None
+            ticket = self._dispatcher.submit(call, context.time_remaining(), deliver, on_progress)
+        except Exception as error:
+            raise self._dispatcher.refusal(request.model, method, error) from None
+        try:
+            outcome = await future
+        except asyncio.CancelledError:
+            ticket.cancelled = True
+            if deadline_passed(context):
+                ticket.deadline = 0.0
+            raise
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome, raw

@@ -1,0 +1,98 @@
+"""The gRPC server: its services, its port, and its orderly end."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from probserve.v1 import inference_pb2
+from probserve_server.errors import SetupError
+from probserve_server.limits import Limits
+from probserve_server.rpc.handlers import Handlers, Send
+from probserve_server.rpc.inference import InferenceServicer
+from probserve_server.telemetry.grpc_metrics import GrpcMetrics
+
+_INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["InferenceService"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
+
+# gRPC would cancel calls beyond a thousand that wait for Python. Admission control is to decide.
+_PENDING_RPCS = 1 << 20
+_CLOSING_SECONDS = 1.0
+
+
+class _ReflectionServicer:
+    def __init__(self) -> None:
+        names = (_INFERENCE.full_name, health.SERVICE_NAME, _REFLECTION.full_name)
+        self._servicer = reflection.aio.ReflectionServicer(names)
+
+    async def ServerReflectionInfo(
+        self, requests: AsyncIterator[Any], context: Any, send: Send
+    ) -> None:
+        async for response in self._servicer.ServerReflectionInfo(requests, context):
+            await send(response)
+
+
+class RpcServer:
+    def __init__(self, servicer: InferenceServicer, limits: Limits, metrics: GrpcMetrics) -> None:
+        self._servicer = servicer
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.max_receive_message_length", limits.max_message_bytes),
+                ("grpc.max_send_message_length", limits.max_message_bytes),
+                ("grpc.server.max_pending_requests", _PENDING_RPCS),
+                ("grpc.server.max_pending_requests_hard_limit", _PENDING_RPCS),
+                ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+                # Otherwise a second server on the port would silently take half of the calls.
+                ("grpc.so_reuseport", 0),
+            ]
+        )
+        self._handlers = Handlers(self._server, metrics)
+        self._handlers.add(_INFERENCE, servicer)
+        self._handlers.add(_REFLECTION, _ReflectionServicer())
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+
+    async def start(self, host: str, port: int) -> int:
+        """Listens, as not ready, and returns the port."""
+        try:
+            port = self._server.add_insecure_port(address(host, port))
+        except RuntimeError:
+            raise SetupError(
+                f"cannot listen on {host} port {port}; choose another with --port or --host"
+            ) from None
+        await self.set_ready(False)
+        await self._server.start()
+        return port
+
+    async def set_ready(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", _INFERENCE.full_name):
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+
+    async def stop(self, timeout: float) -> None:
+        """Asks streaming clients to move, and gives accepted calls `timeout` seconds to end."""
+        deadline = time.monotonic() + timeout
+        servicer = self._servicer
+        servicer.closing = True
+        for stream in servicer.streams:
+            stream.announce_closing()
+        await _until(
+            lambda: not servicer.streams, min(deadline, time.monotonic() + _CLOSING_SECONDS)
+        )
+        for stream in servicer.streams:
+            stream.close()
+        await _until(lambda: not self._handlers.open_rpcs, deadline)
+        await self._server.stop(0.2)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+async def _until(condition: Callable[[], bool], deadline: float) -> None:
+    while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.005)

@@ -1,0 +1,50 @@
+"""Bounds on the work that has been accepted and not yet finished."""
+
+from dataclasses import dataclass
+
+from probserve_server.errors import OverLimit
+from probserve_server.limits import Limits
+
+
+@dataclass(slots=True)
+class Load:
+    calls: int = 0
+    rows: int = 0
+    bytes: int = 0
+
+
+class Admission:
+    """One model's share. `total` is shared by all models."""
+
+    def __init__(self, limits: Limits, total: Load) -> None:
+        self._limits = limits
+        self._total = total
+        self.load = Load()
+
+    def admit(self, rows: int, size: int) -> None:
+        """Takes room for a call of `rows` rows or tokens, whose request and answer take `size`."""
+        load, total, limits = self.load, self._total, self._limits
+        if load.calls >= limits.max_queue_calls:
+            raise _full("model's", limits.max_queue_calls, "calls", "--max-queue-calls")
+        if load.rows + rows > limits.max_queue_rows:
+            raise _full("model's", limits.max_queue_rows, "rows or tokens", "--max-queue-rows")
+        if load.bytes + size > limits.max_queue_bytes:
+            raise _full("model's", limits.max_queue_bytes, "bytes", "--max-queue-bytes")
+        if total.rows + rows > limits.max_total_rows:
+            raise _full("server's", limits.max_total_rows, "rows or tokens", "--max-total-rows")
+        if total.bytes + size > limits.max_total_bytes:
+            raise _full("server's", limits.max_total_bytes, "bytes", "--max-total-bytes")
+        self._change(1, rows, size)
+
+    def release(self, rows: int, size: int) -> None:
+        self._change(-1, -rows, -size)
+
+    def _change(self, calls: int, rows: int, size: int) -> None:
+        for load in (self.load, self._total):
+            load.calls += calls
+            load.rows += rows
+            load.bytes += size
+
+
+def _full(whose: str, limit: int, unit: str, flag: str) -> OverLimit:
+    return OverLimit(f"the {whose} queue is full; the limit is {limit:,} {unit} ({flag})")

@@ -1,0 +1,94 @@
+"""The state of every model, and the look-up from a call's model name to its lane."""
+
+from dataclasses import dataclass, field
+
+from probserve_server.bundle.manifest import Manifest
+from probserve_server.errors import Failure, InvalidInput, NotFound, Unavailable
+from probserve_server.runtime.admission import Admission
+from probserve_server.runtime.lane import Lane
+from probserve_server.runtime.repository import Candidate
+
+
+@dataclass
+class Serving:
+    lane: Lane
+    manifest: Manifest
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
+class Failed:
+    candidate: Candidate
+    error: str
+
+
+@dataclass
+class Entry:
+    """One model. Only the manager changes it."""
+
+    name: str
+    admission: Admission
+    serving: dict[int, Serving] = field(default_factory=dict)
+    failed: dict[int, Failed] = field(default_factory=dict)
+    loading: int | None = None
+    default: int = 0
+    """The version behind the bare name; 0 for none."""
+    labels: dict[str, int] = field(default_factory=dict)
+    error: str = ""
+    tried: bool = False
+    """Whether its first attempt to load is over."""
+
+    def routes(self) -> dict[str, Lane]:
+        numbers = {f"{self.name}:{number}": number for number in self.serving}
+        numbers |= {f"{self.name}:{label}": number for label, number in self.labels.items()}
+        if self.default:
+            numbers[self.name] = self.default
+        return {reference: self.serving[number].lane for reference, number in numbers.items()}
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.scanned = False
+        """Whether `entries` holds the repository's names yet."""
+        self._routes: dict[str, Lane] = {}
+
+    def publish(self) -> None:
+        """Replaces the look-up table whole, so that no call meets a half-made change."""
+        self._routes = {
+            reference: lane
+            for entry in self.entries.values()
+            for reference, lane in entry.routes().items()
+        }
+
+    def lane(self, reference: str) -> Lane:
+        """The lane for `name`, `name:3` or `name:label`."""
+        lane = self._routes.get(reference)
+        if lane is None:
+            raise self._explain(reference)
+        return lane
+
+    def entry(self, name: str) -> Entry:
+        if not name:
+            raise InvalidInput("model: missing; expected `name`, `name:3` or `name:label`")
+        if name in self.entries:
+            return self.entries[name]
+        if not self.scanned:
+            raise Unavailable("the server is starting")
+        known = ", ".join(sorted(self.entries)[:20]) or "none"
+        raise NotFound(f"there is no model {name[:130]!r}; the models are: {known}")
+
+    def _explain(self, reference: str) -> Failure:
+        name, colon, choice = reference.partition(":")
+        entry = self.entry(name)
+        if not entry.tried or (entry.loading and (not colon or choice == str(entry.loading))):
+            return Unavailable(f"model {name!r} is still loading")
+        for number, failed in sorted(entry.failed.items(), reverse=True):
+            if not colon or choice == str(number):
+                return NotFound(f"version {number} of {name!r} failed to load: {failed.error}")
+        if not colon:
+            return NotFound(f"model {name!r} has no version to serve: {entry.error}")
+        served = ", ".join([*map(str, sorted(entry.serving)), *entry.labels]) or "none"
+        return NotFound(
+            f"model {name!r} serves no version or label {choice[:130]!r}; it serves: {served}"
+        )

@@ -1,0 +1,164 @@
+"""One version's queue and batching. There is no timer: when free, a lane takes what is waiting."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+
+from probserve_server.compute.counter import RequestCounter
+from probserve_server.errors import Cancelled, Expired, Failure, as_failure
+from probserve_server.models.base import Kernel, Model
+from probserve_server.runtime.admission import Admission
+from probserve_server.runtime.ticket import Outcome, Ticket
+from probserve_server.telemetry.metrics import CallSeries, Metrics
+
+# A step with fewer operations than this takes a few tenths of a millisecond, so it runs on the
+# event loop: the trip to a thread and back would cost about as much.
+_INLINE_WORK = 8e6
+
+
+class Lane:
+    """Steps run one at a time. Kernels take turns, and so do the calls that need many steps."""
+
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        model: Model,
+        admission: Admission,
+        counter: RequestCounter,
+        metrics: Metrics,
+    ) -> None:
+        self.name = name
+        self.version = version
+        self.model = model
+        self._admission = admission
+        self._counter = counter
+        self._metrics = metrics
+        self._slots = {method: counter.register(name, method) for method in model.options}
+        self._series = {m: CallSeries(metrics, name, m, model.unit) for m in model.options}
+        self._queues: dict[Kernel, deque[Ticket]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, f"lane-{name}")
+        self._idle = asyncio.Event()
+        self._idle.set()
+        # On a GPU even a small step can wait behind another model's large one.
+        self._inline_work = 0 if model.graph.device.is_gpu else _INLINE_WORK
+
+    def submit(self, ticket: Ticket) -> None:
+        """Raises OverLimit if there is no room."""
+        self._admission.admit(ticket.job.size, ticket.bytes)
+        self._enqueue(ticket)
+        if self._idle.is_set():
+            self._idle.clear()
+            # Not at once: calls that arrived together should all be in the first batch.
+            self._loop.call_soon(self._advance)
+
+    async def drain(self) -> None:
+        """Waits for the last call to end, and stops the thread. No call may be submitted after."""
+        await self._idle.wait()
+        self._thread.shutdown(wait=False)
+
+    def _enqueue(self, ticket: Ticket) -> None:
+        queue = self._queues.get(ticket.job.kernel)
+        if queue is None:
+            queue = self._queues[ticket.job.kernel] = deque()
+        queue.append(ticket)
+
+    def _advance(self) -> None:
+        batch, width = self._take_batch()
+        if not batch:
+            self._continue()
+            return
+        failure = _attempt(self._begin, batch, width)
+        if failure is not None:
+            self._settle(batch, failure)
+        elif width * batch[0].job.kernel.work <= self._inline_work:
+            self._settle(batch, _attempt(_step, batch))
+        else:
+            self._thread.submit(self._step_off_loop, batch)
+
+    def _continue(self) -> None:
+        if self._queues:
+            self._loop.call_soon(self._advance)
+        else:
+            self._idle.set()
+
+    def _take_batch(self) -> tuple[list[Ticket], int]:
+        """Takes from the kernel whose turn it is, up to its budget. Drops unwanted calls."""
+        kernel = next(iter(self._queues))
+        queue = self._queues.pop(kernel)
+        batch: list[Ticket] = []
+        width, now = 0, monotonic()
+        while queue:
+            ticket = queue[0]
+            if ticket.deadline <= now:
+                self._finish(ticket, Expired("the call's deadline passed"), now)
+            elif ticket.cancelled:
+                self._finish(ticket, Cancelled("the call was cancelled"), now)
+            elif batch and width + ticket.job.width > kernel.budget:
+                self._queues[kernel] = queue
+                break
+            else:
+                batch.append(ticket)
+                width += ticket.job.width
+            queue.popleft()
+        return batch, width
+
+    def _begin(self, batch: list[Ticket], width: int) -> None:
+        """Counts the calls whose first step this is. A kernel serves a single method."""
+        method, now = batch[0].method, monotonic()
+        series = self._series[method]
+        series.batch_calls.observe(len(batch))
+        series.batch_rows.observe(width)
+        fresh = [ticket for ticket in batch if not ticket.started]
+        if fresh:
+            self._counter.add(self._slots[method], len(fresh))
+        for ticket in fresh:
+            ticket.started = True
+            series.queue_time.observe(now - ticket.arrived)
+
+    def _step_off_loop(self, batch: list[Ticket]) -> None:
+        """Runs on the lane's thread."""
+        with self.model.graph.device.turn():
+            failure = _attempt(_step, batch)
+        self._loop.call_soon_threadsafe(self._settle, batch, failure)
+
+    def _settle(self, batch: list[Ticket], failure: Failure | None) -> None:
+        now = monotonic()
+        for ticket in batch:
+            job = ticket.job
+            if ticket.on_progress is not None and (progress := job.take_progress()):
+                ticket.on_progress(progress | {"version": self.version})
+            outcome = failure or job.failure or job.outputs
+            if outcome is None:
+                self._enqueue(ticket)
+            else:
+                self._finish(ticket, outcome, now)
+        self._continue()
+
+    def _finish(self, ticket: Ticket, outcome: Outcome, now: float) -> None:
+        job = ticket.job
+        self._admission.release(job.size, ticket.bytes)
+        if isinstance(outcome, Failure):
+            self._metrics.count_error(self.name, ticket.method, outcome.code)
+        else:
+            outcome["version"] = self.version
+            series = self._series[ticket.method]
+            series.size.inc(job.size - job.unused)
+            series.latency.observe(now - ticket.arrived)
+        ticket.on_outcome(outcome, job.answer_bytes)
+
+
+def _step(batch: list[Ticket]) -> None:
+    batch[0].job.kernel.step([ticket.job for ticket in batch])
+
+
+def _attempt(action: Callable[..., None], *arguments: object) -> Failure | None:
+    """A bug must fail its batch, and not stop the lane."""
+    try:
+        action(*arguments)
+    except Exception as error:
+        return as_failure(error)
+    return None

@@ -1,0 +1,1 @@
+"""What operators see: metrics, the ops port and logs."""

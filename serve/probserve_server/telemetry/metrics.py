@@ -1,0 +1,99 @@
+"""The server's own series. Labels come from the repository alone, never from a caller."""
+
+from collections.abc import Iterator
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily, Metric
+
+from probserve_server.compute.counter import RequestCounter
+from probserve_server.compute.xla import Buckets
+from probserve_server.telemetry.grpc_metrics import SECONDS, GrpcMetrics
+
+UNKNOWN_MODEL = "(unknown)"
+"""Stands for every name that is not loaded. No model can have it."""
+
+_ERROR_CODES = (
+    *("InvalidArgument", "NotFound", "FailedPrecondition", "ResourceExhausted"),
+    *("Unavailable", "DeadlineExceeded", "Canceled", "Internal"),
+)
+_BATCH_SIZES = tuple(2**power for power in range(13))
+
+
+class Metrics:
+    """Safe from any thread."""
+
+    def __init__(self, counter: RequestCounter) -> None:
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        self.grpc = GrpcMetrics(registry)
+        prometheus_client.ProcessCollector(registry=registry)
+        registry.register(_ComputeCollector(counter))
+        call = ("model", "method")
+
+        def count(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"probserve_{name}", meaning, labels, registry=registry)
+
+        def spread(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"probserve_{name}", meaning, call, buckets=buckets, registry=registry)
+
+        self.errors = count("errors", "Calls that were refused or that failed.", *call, "code")
+        self.sizes = {
+            "rows": count("rows", "Rows in answered calls.", *call),
+            "tokens": count("tokens", "Tokens read or drawn in answered calls.", *call),
+        }
+        self.load_failures = count("load_failures", "Versions that failed to load.", "model")
+        self.latency = spread(
+            "request_seconds", "Time from a call's arrival to its answer.", SECONDS
+        )
+        self.queue_time = spread(
+            "queue_seconds", "Time from a call's arrival to its first step.", SECONDS
+        )
+        self.batch_calls = spread("batch_calls", "Calls in a step.", _BATCH_SIZES)
+        self.batch_rows = spread("batch_rows", "Rows or tokens in a step.", _BATCH_SIZES)
+        self.versions = Gauge(
+            "probserve_model_info",
+            "1 for each version that is serving.",
+            ("model", "version", "kind", "device", "weights"),
+            registry=registry,
+        )
+
+    def count_error(self, model: str, method: str, code: str) -> None:
+        self.errors.labels(model, method, code).inc()
+
+    def expect_errors(self, model: str, method: str) -> None:
+        """Starts the error series at zero, so that the first error shows in `rate()`."""
+        for code in _ERROR_CODES:
+            self.errors.labels(model, method, code)
+
+
+class CallSeries:
+    """The series of one method of one model, looked up once so that a call need not."""
+
+    def __init__(self, metrics: Metrics, model: str, method: str, unit: str) -> None:
+        self.size = metrics.sizes[unit].labels(model, method)
+        self.latency = metrics.latency.labels(model, method)
+        self.queue_time = metrics.queue_time.labels(model, method)
+        self.batch_calls = metrics.batch_calls.labels(model, method)
+        self.batch_rows = metrics.batch_rows.labels(model, method)
+        metrics.expect_errors(model, method)
+
+
+class _ComputeCollector:
+    """Reads its numbers at the time of the scrape, from where they are kept."""
+
+    def __init__(self, counter: RequestCounter) -> None:
+        self._counter = counter
+
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily(
+            "probserve_requests", "Calls that have started to run.", labels=("model", "method")
+        )
+        for labels, count in self._counter.counts().items():
+            requests.add_metric(labels, count)
+        yield requests
+        yield CounterMetricFamily(
+            "probserve_compilations",
+            "Shapes compiled by XLA. It rises only while a version loads.",
+            Buckets.compilations,
+        )
