@@ -11,9 +11,13 @@ DEFAULT_ADDRESS = "localhost:50051"
 MAX_MESSAGE_BYTES = 64 << 20
 
 # Round robin spreads calls over every address of the target, and the health check takes a
-# replica out of that rotation as soon as it starts to shut down.
+# replica out of that rotation as soon as it starts to shut down. It does not ask for readiness:
+# a server that is not ready must still be able to say why.
 _SERVICE_CONFIG = json.dumps(
-    {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
+    {
+        "loadBalancingConfig": [{"round_robin": {}}],
+        "healthCheckConfig": {"serviceName": "accepting"},
+    }
 )
 
 

@@ -126,12 +126,15 @@ def _default_vocabulary(checkpoint: Checkpoint) -> Path:
 
 def _shards(checkpoint: Checkpoint, stem: str) -> list[str]:
     count = sum(bool(re.fullmatch(rf"{stem}_\d+", name)) for name in checkpoint.shapes)
-    return [f"{stem}_{index}" for index in range(max(count, 1))]
+    names = [f"{stem}_{index}" for index in range(max(count, 1))]
+    for name in names:
+        _shape(checkpoint, name, None, None)
+    return names
 
 
 def _shard_width(checkpoint: Checkpoint, stem: str, words: int) -> int:
     shards = _shards(checkpoint, stem)
-    width = _shape(checkpoint, shards[0], None, None)[1]
+    width = checkpoint.shapes[shards[0]][1]
     for index, name in enumerate(shards):
         height, needed = (
             _shape(checkpoint, name, None, width)[0],

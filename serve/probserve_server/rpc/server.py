@@ -18,6 +18,7 @@ from probserve_server.telemetry.grpc_metrics import GrpcMetrics
 
 _INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["InferenceService"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
+_ACCEPTING = "accepting"  # The health name that clients balance by. Good until the drain.
 
 # gRPC would cancel calls beyond a thousand that wait for Python. Admission control is to decide.
 _PENDING_RPCS = 1 << 20
@@ -64,18 +65,19 @@ class RpcServer:
             raise SetupError(
                 f"cannot listen on {host} port {port}; choose another with --port or --host"
             ) from None
+        await self._set_health(_ACCEPTING, True)
         await self.set_ready(False)
         await self._server.start()
         return port
 
     async def set_ready(self, ready: bool) -> None:
-        statuses = health_pb2.HealthCheckResponse
         for name in ("", _INFERENCE.full_name):
-            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+            await self._set_health(name, ready)
 
     async def stop(self, timeout: float) -> None:
         """Asks streaming clients to move, and gives accepted calls `timeout` seconds to end."""
         deadline = time.monotonic() + timeout
+        await self._set_health(_ACCEPTING, False)
         servicer = self._servicer
         servicer.closing = True
         for stream in servicer.streams:
@@ -87,6 +89,10 @@ class RpcServer:
             stream.close()
         await _until(lambda: not self._handlers.open_rpcs, deadline)
         await self._server.stop(0.2)
+
+    async def _set_health(self, name: str, good: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        await self._health.set(name, statuses.SERVING if good else statuses.NOT_SERVING)
 
 
 def address(host: str, port: int) -> str:

@@ -1,0 +1,72 @@
+"""One server holds every test model, since starting TensorFlow is what takes the time."""
+
+import json
+import shutil
+
+import pytest
+
+from probserve import Client
+from probserve_server.cli.settings import DEMO
+from tests.support import cases, synthetic
+from tests.support.server import Server, cli
+
+
+def _import_reference_cases(models):
+    for name, folder in cases.LM.items():
+        cli("import", "lm", folder, "--to", models / name)
+        if "ema" in cases.expected(folder)["weights"]:
+            cli("import", "lm", folder, "--to", models / f"{name}-raw", "--weights", "raw")
+    for name, folder in cases.MIXTURE.items():
+        cli("import", "mixture", folder / "result.json", "--to", models / name)
+    for name, folder in cases.POLICY.items():
+        cli(
+            "import",
+            "policy",
+            folder,
+            "--to",
+            models / name,
+            *cases.policy_flags(cases.expected(folder)),
+        )
+
+
+def _import_synthetic_models(models, sources):
+    cli("import", "lm", synthetic.SMALL_LM.write(sources / "small"), "--to", models / "small-lm")
+    cli("import", "lm", synthetic.WIDE_LM.write(sources / "wide"), "--to", models / "wide-lm")
+    for name, mixture in synthetic.MIXTURES.items():
+        cli("import", "mixture", mixture.write(sources / "m.json"), "--to", models / f"mix-{name}")
+    pets = synthetic.PETS.write(sources / "m.json")
+    names = ("--columns", "weight,species", "--labels", "species=cat,dog,dodo")
+    cli("import", "mixture", pets, "--to", models / "pets", *names)
+    (sources / "stats.json").write_text(json.dumps(synthetic.ARM_STATISTICS))
+    cli(
+        *("import", "policy", synthetic.write_checkpoint(sources / "arm/model", synthetic.ARM)),
+        *("--to", models / "arm", "--activation", "elu", "--log-std", "pi/logstd"),
+        *("--normalize", sources / "stats.json", "--action-low", "-1,-0.5", "--action-high", "1"),
+    )
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    shutil.copytree(DEMO, models, dirs_exist_ok=True)
+    _import_reference_cases(models)
+    _import_synthetic_models(models, tmp_path_factory.mktemp("sources"))
+    return models
+
+
+@pytest.fixture(scope="session")
+def server(repository):
+    with Server("--models", repository) as running:
+        yield running
+        assert [entry for entry in running.log() if entry["level"] == "error"] == []
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with Client(server.address, timeout=60) as connected:
+        yield connected
+
+
+@pytest.fixture(params=[True, False], ids=["multiplex", "unary"])
+def multiplex(request):
+    return request.param

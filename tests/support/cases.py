@@ -1,0 +1,46 @@
+"""The reference cases: the subset in `tests/data`, and the rest where the full set exists."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests/data"
+_FULL_SET = ROOT.parent / "shared/reference"
+
+
+def _cases(pattern):
+    found = (
+        path.parent for base in (_FULL_SET, DATA) for path in base.glob(f"{pattern}/expected.json")
+    )
+    return dict(sorted({path.name: path for path in found}.items()))
+
+
+LM = _cases("lm/*")
+MIXTURE = _cases("mixture/*")
+POLICY = _cases("policy/tf1-*")
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+
+
+def policy_flags(case):
+    network = case["network"]
+    flags = ["--layers", ",".join(network["layers"]), "--activation", network["activation"]]
+    if "value_layers" in network:
+        flags += ["--value-layers", ",".join(network["value_layers"])]
+    if log_std := network.get("logstd_variable") or network.get("logstd_layer"):
+        return [*flags, "--log-std", log_std]
+    return [*flags, "--alpha", case["alpha"]]
+
+
+def assert_near(actual, wanted, bound):
+    """|difference| <= bound * max(1, |wanted|), with equal shapes, infinities and NaNs."""
+    actual, wanted = np.asarray(actual, float), np.asarray(wanted, float)
+    assert actual.shape == wanted.shape
+    finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(actual[~finite], wanted[~finite])
+    errors = np.abs(actual[finite] - wanted[finite]) / np.maximum(1, np.abs(wanted[finite]))
+    assert np.all(errors <= bound), f"largest error {errors.max():.3g} is above {bound}"

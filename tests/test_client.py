@@ -1,0 +1,156 @@
+"""The Python clients."""
+
+import asyncio
+import dataclasses
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+
+from probserve import AsyncClient, Client, Error
+from tests.support.cases import assert_near
+from tests.support.server import wait_for
+from tests.support.synthetic import MIXTURES
+
+LONG = {"n": 100_000, "max_tokens": 1}
+
+
+def test_importing_needs_no_tensorflow_and_neither_does_the_command_line():
+    code = "import sys, probserve, probserve_server.cli.main; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_both_clients_have_the_same_methods():
+    def public(kind):
+        return {name for name in dir(kind) if not name.startswith("_")}
+
+    assert public(Client) == public(AsyncClient)
+
+
+def test_results_are_frozen_dataclasses(client):
+    result = client.sample("policy", [0, 0, 0, 0], seed=0)
+    assert dataclasses.asdict(result)["seed"] == 0
+    assert "token_ids" not in repr(result)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.version = 2
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        *(lambda a, t=t: a.astype(t) for t in ("f2", "f4", ">f8", "u1", "i2", "u8", object)),
+        np.asfortranarray,
+        np.ndarray.tolist,
+        list,
+        iter,
+        lambda a: np.repeat(a, 2, axis=1)[:, ::2],
+        np.ma.masked_array,
+    ],
+)
+def test_any_type_or_layout_of_rows(client, convert):
+    rows = np.array([[1.0, 2, 3, 4, 5, 6, 2, 1], [0, 1, 0, 2, 0, 3, 0, 0]])
+    assert_near(
+        client.score("mix-full", convert(rows)).log_prob, MIXTURES["full"].log_prob(rows), 1e-9
+    )
+
+
+def test_a_misspelt_option_is_a_type_error(client):
+    with pytest.raises(TypeError, match="temprature"):
+        client.sample("lm", temprature=2)
+
+
+def test_threads_share_one_client(client):
+    rows = MIXTURES["full"].rows(400)
+    with ThreadPoolExecutor(16) as pool:
+        scores = list(pool.map(lambda row: client.score("mix-full", row).log_prob[0], rows))
+    assert_near(scores, MIXTURES["full"].log_prob(rows), 1e-9)
+
+
+def test_concurrent_calls_share_messages(server):
+    async def calls():
+        async with AsyncClient(server.address) as shared:
+            await asyncio.gather(*(shared.sample("iris") for _ in range(200)))
+
+    def messages():
+        return server.metric("grpc_server_msg_received_total", grpc_method="Multiplex")
+
+    before = messages()
+    asyncio.run(calls())
+    assert 1 <= messages() - before <= 20
+
+
+def test_messages_above_grpcs_default_limit(client):
+    result = client.responsibilities("mix-full", np.zeros((100_000, 8)), impute=True)
+    assert result.imputed.nbytes > 4 << 20
+
+
+def test_a_timeout_ends_the_call_on_both_sides(server, multiplex):
+    def dropped():
+        codes = ("DeadlineExceeded", "Canceled")
+        return sum(server.metric("probserve_errors_total", model="wide-lm", code=c) for c in codes)
+
+    async def asynchronous():
+        async with AsyncClient(server.address, multiplex=multiplex) as shared:
+            await shared.stats()
+            await shared.sample("wide-lm", timeout=0.3, **LONG)
+
+    before = dropped()
+    with Client(server.address, multiplex=multiplex) as blocking:
+        blocking.stats()
+        for call in (
+            lambda: blocking.sample("wide-lm", timeout=0.3, **LONG),
+            lambda: asyncio.run(asynchronous()),
+        ):
+            with pytest.raises(Error) as caught:
+                call()
+            assert caught.value.code is grpc.StatusCode.DEADLINE_EXCEEDED
+        assert blocking.sample("iris").version == 1
+    wait_for(lambda: dropped() == before + 2)
+
+
+def test_closing_fails_waiting_and_later_calls(server, multiplex):
+    blocking = Client(server.address, multiplex=multiplex)
+    before = blocking.stats().requests
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(blocking.sample, "wide-lm", **LONG)
+        wait_for(lambda: blocking.stats().requests > before)
+        blocking.close()
+        assert waiting.exception(30).code is grpc.StatusCode.CANCELLED
+    with pytest.raises(Error, match="closed"):
+        blocking.sample("iris")
+
+
+def test_no_server_is_unavailable(multiplex):
+    async def asynchronous(address):
+        async with AsyncClient(address, multiplex=multiplex, retry_for=0.1) as shared:
+            await shared.sample("iris")
+
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unlistening.getsockname()[1]}"
+        with Client(address, multiplex=multiplex, retry_for=0.1) as blocking:
+            for call in (
+                lambda: blocking.sample("iris"),
+                lambda: list(blocking.stream_sample("lm")),
+                lambda: asyncio.run(asynchronous(address)),
+            ):
+                with pytest.raises(Error) as caught:
+                    call()
+                assert caught.value.code is grpc.StatusCode.UNAVAILABLE
+
+
+def test_the_async_client_streams_and_describes(server, client):
+    async def calls():
+        async with AsyncClient(server.address) as shared:
+            tokens = [token async for token in shared.stream_sample("lm", seed=2)]
+            return tokens, await shared.models(), await shared.model("pets:1")
+
+    tokens, models, pets = asyncio.run(calls())
+    assert [token.token_id for token in tokens] == client.sample("lm", seed=2).token_ids[0].tolist()
+    assert models == client.models()
+    assert (pets.kind, pets.version, pets.versions[0].state) == ("mixture", 1, "serving")
+    assert pets.versions[0].values.columns[1].labels == ("cat", "dog", "dodo")
