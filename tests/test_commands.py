@@ -34,6 +34,11 @@ def test_scoring_text(call):
     assert_near(float(result.stderr.split()[1]), np.exp(-np.concatenate(wanted).mean()), 1e-4)
 
 
+def test_a_row_of_separators_is_passed_over_with_a_note(call, caplog):
+    assert len(column(call("score", "pets", stdin="1,0\n,\n2,1\n"), "log_prob")) == 2
+    assert "passed over 1 empty rows, from line 2" in caplog.text
+
+
 def test_text_never_becomes_a_formula(call):
     assert column(call("score", "lm", stdin="=1+1\n"), "text", str) == ["'=1+1"]
 
@@ -49,7 +54,8 @@ def test_text_never_becomes_a_formula(call):
             "cp1252"
         ),
         b"3.5,0\nnan,1\n18.25,nan\n",
-        b'{"species": "cat", "weight": 3.5}\n{"weight": null, "species": 1}\n{"weight": 18.25, "species": null}\n',
+        b'{"species": "cat", "weight": 3.5}\n{"weight": null, "species": 1}\n'
+        b'{"weight": 18.25, "species": null}\n',
         b'[3.5, "cat"]\n[null, 1]\n[18.25, null]\n',
     ],
 )
@@ -66,6 +72,9 @@ def test_a_table_as_people_save_it(call, tmp_path, content):
     ("content", "cause"),
     [
         ("", "has no rows"),
+        ("weight\n1\n", "line 1 has no column 'species'"),
+        ("weight,species\n-,-\n1,cat\n", "line 2 could be a row of units"),
+        ('// pets\n{"weight": 1, "species": 0}\n', "line 1 (expected one row a line) is not valid"),
         ("weight,kind\n1,cat\n", "line 1 has no column 'species'"),
         ("weight,species\n1,cat\nheavy,dog\n", "line 3, column weight is 'heavy'"),
         ("weight,species\n1,emu\n", "line 2, column species is 'emu'; expected one of cat"),

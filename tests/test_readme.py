@@ -37,7 +37,7 @@ def test_grpcurl(server, client):
     assert_near(score["logProb"]["numbers"], client.score("lm", "And God said").log_prob, 1e-6)
     assert (
         sample["actions"]["numbers"]
-        == client.sample("policy", [0.1, 0, -0.2, 0.3], n=5, seed=7).actions.tolist()
+        == client.sample("policy", [0.1, 0, 0, 0.1], n=5, seed=7).actions.tolist()
     )
     wanted = client.responsibilities("iris", [6.1, 2.9, None, 1.6]).responsibilities
     assert_near(shares["responsibilities"]["numbers"], wanted[0], 1e-9)

@@ -105,6 +105,6 @@ def test_a_busy_port_is_one_message(server):
     ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert ended.returncode == 1
     assert (
-        ended.stderr
-        == f"Error: cannot listen on 127.0.0.1 port {server.port}; choose another with --port or --host\n"
+        ended.stderr == f"Error: cannot listen on 127.0.0.1 port {server.port}; "
+        "choose another with --port or --host\n"
     )

@@ -1,5 +1,6 @@
 """`probserve`: the group of commands, and the one place where failures become messages."""
 
+import io
 import logging
 import os
 import sys
@@ -45,5 +46,7 @@ class _Group(click.Group):
 @click.version_option(package_name="probserve")
 def main() -> None:
     """Serve trained probabilistic models over gRPC, and call them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     logging.basicConfig(format="%(message)s", stream=sys.stderr)
     logging.getLogger("probserve_server").setLevel(logging.INFO)

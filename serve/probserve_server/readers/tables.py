@@ -19,6 +19,7 @@ from probserve_server.readers.cells import Numbers, Row
 from probserve_server.readers.text import STDIN, decode_lines, display_name, open_binary, parse_json
 
 _log = logging.getLogger(__name__)
+_JSON_START = re.compile(r'^\s*\{\s*"|\A\s*\[\s*([-0-9"\[{]|null|NaN)', re.MULTILINE)
 
 NumberedRow = tuple[int, list[float]]
 """A line number, and its cells in the model's order. A gap is NaN, and a label is its code."""
@@ -36,7 +37,7 @@ def read_table(path: Path, columns: Sequence[ColumnShape]) -> Iterator[NumberedR
         lines = decode_lines(file, name)
         head = list(itertools.islice(lines, delimited.SAMPLE_LINES))
         lines = itertools.chain(head, lines)
-        if re.match(r'\s*(\{\s*"|\[\s*([-0-9"\[{]|null|NaN))', "".join(head[:20])):
+        if _JSON_START.search("\n".join(head[:20])):
             rows = _json_rows(lines, name, columns)
         else:
             rows = delimited.split_rows(lines, name, len(columns))
@@ -101,8 +102,7 @@ class _Table:
         self._width = len(columns)
 
     def read(self, rows: Iterator[Row]) -> Iterator[NumberedRow]:
-        # A row of separators alone is a spreadsheet's empty row; a wholly missing one is `NA,NA`.
-        rows = (row for row in rows if any(row[1]))
+        rows = self._without_empty(rows)
         sample = self._after_header(list(itertools.islice(rows, delimited.SAMPLE_LINES)))
         numbers = Numbers(cells[p] for _, cells in sample for p in self._places if p < len(cells))
         for number, cells in itertools.chain(sample, rows):
@@ -117,6 +117,17 @@ class _Table:
                     for column, place in enumerate(self._places)
                 ],
             )
+
+    def _without_empty(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """A row of separators alone is a spreadsheet's empty row; a missing one is `NA,NA`."""
+        first = count = 0
+        for number, cells in rows:
+            if any(cells):
+                yield number, cells
+            else:
+                first, count = first or number, count + 1
+        if count:
+            _log.warning("%s: passed over %d empty rows, from line %d", self._name, count, first)
 
     def _read_cell(self, numbers: Numbers, number: int, column: int, cell: str) -> float:
         codes = self._codes[column]
@@ -148,7 +159,7 @@ class _Table:
         start = next(
             (i for i, (_, cells) in enumerate(sample) if self._has_data(cells)), len(sample)
         )
-        if start and names and sum(map(bool, sample[start - 1][1])) >= len(names):
+        if start and names and sum(map(bool, sample[start - 1][1])) >= len(sample[-1][1]):
             number, cells = sample[start - 1]
             absent = next(c.name for c in self._columns if _plain(c.name) not in map(_plain, cells))
             wanted = ", ".join(column.name for column in self._columns)
@@ -174,4 +185,10 @@ class _Table:
     def _below(self, sample: list[Row], header: int) -> list[Row]:
         if header:
             _log.warning("%s: passed over the text above line %d", self._name, sample[header][0])
+        for number, cells in sample[header + 1 : header + 2]:
+            if all(re.fullmatch("-*", cell) for cell in cells):
+                raise FileError(
+                    f"{self._name}: line {number} could be a row of units, a rule or a missing "
+                    "row; delete it, or write its cells as NA"
+                )
         return sample[header + 1 :]
