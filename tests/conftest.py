@@ -37,6 +37,17 @@ def _import_synthetic_models(models, sources):
     pets = synthetic.PETS.write(sources / "m.json")
     names = ("--columns", "weight,species", "--labels", "species=cat,dog,dodo")
     cli("import", "mixture", pets, "--to", models / "pets", *names)
+    cli(
+        "import",
+        "mixture",
+        pets,
+        "--to",
+        models / "classes",
+        "--columns",
+        "weight,class",
+        "--labels",
+        "class=1,2,3",
+    )
     (sources / "stats.json").write_text(json.dumps(synthetic.ARM_STATISTICS))
     cli(
         *("import", "policy", synthetic.write_checkpoint(sources / "arm/model", synthetic.ARM)),

@@ -154,3 +154,16 @@ def test_the_async_client_streams_and_describes(server, client):
     assert models == client.models()
     assert (pets.kind, pets.version, pets.versions[0].state) == ("mixture", 1, "serving")
     assert pets.versions[0].values.columns[1].labels == ("cat", "dog", "dodo")
+
+
+def test_a_timeout_during_a_cancelled_tasks_clean_up(server):
+    async def clean_up():
+        async with AsyncClient(server.address) as shared:
+            asyncio.current_task().cancel()
+            try:
+                await asyncio.sleep(30)
+            except asyncio.CancelledError:
+                await shared.sample("wide-lm", timeout=0.05, **LONG)
+
+    with pytest.raises(Error, match="DEADLINE_EXCEEDED"):
+        asyncio.run(clean_up())

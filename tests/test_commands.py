@@ -72,6 +72,7 @@ def test_a_table_as_people_save_it(call, tmp_path, content):
     ("content", "cause"),
     [
         ("", "has no rows"),
+        ("weight,species\ninf,inf\n1,0\n", "line 2, column weight is 'inf'"),
         ("weight\n1\n", "line 1 has no column 'species'"),
         ("weight,species\n-,-\n1,cat\n", "line 2 could be a row of units"),
         ('// pets\n{"weight": 1, "species": 0}\n', "line 1 (expected one row a line) is not valid"),
@@ -145,6 +146,7 @@ def test_models(call, repository):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["score", "\udcff"], "cannot be encoded"),
         (["score", "nope"], "no model 'nope'"),
         (["score", "lm", "absent.txt"], "cannot read absent.txt"),
         (["responsibilities", "lm"], "only a mixture"),
@@ -166,3 +168,30 @@ def test_a_mistake_gives_one_message(call, arguments, cause):
 )
 def test_inspecting_a_source(path, shown):
     assert shown in cli("inspect", path).output
+
+
+def test_numeric_labels_in_a_file(call):
+    result = call("score", "classes", stdin="weight,class\n4,1\n4,1.0\n")
+    assert_near(column(result, "log_prob"), PETS.log_prob(np.array([[4.0, 0]] * 2)), 1e-9)
+    assert "expected one of 1, 2, 3" in call("score", "classes", stdin="4,0\n", ok=False).stderr
+
+
+def test_contexts_pair_line_by_line_in_batches_that_fit(call, client, tmp_path):
+    contexts = ["", *["the " * 400] * 300]
+    (tmp_path / "given").write_text("\n".join(contexts))
+    result = call("score", "lm", "--given", tmp_path / "given", stdin="And\n" * 301)
+    wanted = client.score("lm", ["And"] * 2, contexts[:2]).log_prob
+    assert_near(column(result, "log_prob"), wanted.repeat([1, 300]), 1e-4)
+
+
+def test_a_bad_condition_is_blamed_on_its_own_file(call, tmp_path):
+    (tmp_path / "seen").write_text("0,0,0,0\nNA,0,0,0\n")
+    result = call("score", "policy", "--given", tmp_path / "seen", stdin="action\n0\n1\n", ok=False)
+    assert "seen: given: line 2, column 1 is nan" in result.stderr
+
+
+def test_a_file_to_condition_on_may_have_only_some_columns(call):
+    assert column(call("sample", "pets", "-", stdin="species\ncat\ndog\n"), "species", str) == [
+        "cat",
+        "dog",
+    ]

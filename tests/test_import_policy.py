@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from tests.support import cases
 from tests.support.server import cli
@@ -102,6 +103,7 @@ def test_a_mistake_in_the_flags(tmp_path, name, flags, cause):
     ("more", "cause"),
     [
         (dense_variables({"qf1/fc": (6, 1), "qf2/fc": (6, 1)}), "tanh-squashed"),
+        ({"pi/a/g": np.ones(8, "f4")}, "neither its layer's kernel nor its bias"),
         (
             {"pi/batch_normalization/gamma": np.ones(8, "f4")},
             "normalisation, which is not supported",
@@ -127,3 +129,26 @@ def test_bad_statistics(tmp_path, statistics, cause):
     (tmp_path / "s.json").write_text(json.dumps(statistics))
     flags = ("--activation", "tanh", "--normalize", tmp_path / "s.json")
     assert cause in run(cases.POLICY["tf1-categorical"], tmp_path, *flags, ok=False)
+
+
+def test_a_layer_without_a_bias_is_kept(tmp_path):
+    variables = dense_variables({"dense": (4, 8), "dense_1": (8, 8), "dense_2": (8, 3)})
+    del variables["dense_1/bias"]
+    assert "4-8-8-3" in run(
+        write_checkpoint(tmp_path / "run/model", variables), tmp_path, "--activation", "relu"
+    )
+    assert load_file(tmp_path / "p/1/weights.safetensors")["actor.1.bias"].tolist() == [0] * 8
+
+
+@pytest.mark.parametrize("name", ["pi/log_stdev", "pi/policyLogStd", "sigma", "reward_std"])
+def test_a_likely_log_std_needs_a_flag_either_way(tmp_path, name):
+    variables = dense_variables({"pi/out": (4, 3)}) | {name: np.zeros(3, "f4")}
+    source = write_checkpoint(tmp_path / "run/model", variables)
+    assert f"add --log-std {name}" in run(source, tmp_path, ok=False)
+    assert "categorical" in run(source, tmp_path, "--categorical")
+
+
+def test_unused_statistics_are_pointed_out(tmp_path, caplog):
+    variables = dense_variables({"pi/out": (4, 3)}) | {"pi/obs_rms/std": np.ones(4, "f4")}
+    run(write_checkpoint(tmp_path / "run/model", variables), tmp_path)
+    assert "pi/obs_rms/std may be observation statistics" in caplog.text

@@ -50,10 +50,10 @@ def test_a_call_is_counted_once_and_before_it_is_answered(client):
 
 
 def test_refused_calls_are_errors_and_not_requests(server, client, multiplex):
-    labels = {"model": "policy", "method": "sample", "code": "InvalidArgument"}
+    labels = {"model": "pets", "method": "sample", "code": "InvalidArgument"}
     requests, errors = client.stats().requests, server.metric("probserve_errors_total", **labels)
     with Client(server.address, multiplex=multiplex) as caller, pytest.raises(Error):
-        caller.sample("policy:1", [1])
+        caller.sample("pets:1", {"species": "dodo"})
     assert client.stats().requests == requests
     assert server.metric("probserve_errors_total", **labels) == errors + 1
 

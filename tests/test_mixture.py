@@ -141,3 +141,22 @@ def test_a_data_frame_goes_by_position_to_a_model_without_names(client):
     assert_near(
         client.score("mix-full", pd.DataFrame(rows)).log_prob, MIXTURES["full"].log_prob(rows), 1e-9
     )
+
+
+@pytest.mark.parametrize("cells", [["1", "2"], [1, 2], np.array([1.0, 2.0])])
+def test_a_number_is_a_label_where_labels_are_numbers(client, cells):
+    result = client.score("classes", {"weight": [4, 5], "class": cells})
+    assert_near(result.log_prob, PETS.log_prob(np.array([[4.0, 0], [5, 1]])), 1e-9)
+
+
+def test_masks_and_series_keep_their_meaning(client):
+    masked = np.ma.masked_values([[-999.0, 1]], -999)
+    by_column = {"weight": masked[:, 0], "species": masked[:, 1]}
+    for rows in (
+        masked,
+        list(masked),
+        masked[0],
+        by_column,
+        pd.Series({"species": 1, "weight": None}),
+    ):
+        assert_near(client.score("pets", rows).log_prob, np.log([0.4 * 0.1 + 0.6]), 1e-9)

@@ -34,7 +34,7 @@ def test_grpcurl(server, client):
     )
     assert {"probserve.v1.InferenceService", "grpc.health.v1.Health"} <= set(listing.split())
     score, sample, shares = map(json.loads, answers)
-    assert_near(score["logProb"]["numbers"], client.score("lm", "And God said").log_prob, 1e-6)
+    assert_near(score["log_prob"]["numbers"], client.score("lm", "And God said").log_prob, 1e-6)
     assert (
         sample["actions"]["numbers"]
         == client.sample("policy", [0.1, 0, 0, 0.1], n=5, seed=7).actions.tolist()

@@ -1,5 +1,6 @@
 """Starting and stopping `probserve serve`."""
 
+import asyncio
 import json
 import shutil
 import subprocess
@@ -9,11 +10,17 @@ import grpc
 import numpy as np
 import pytest
 
-from probserve import Client, Error
+from probserve import AsyncClient, Client, Error
 from probserve_server.cli.settings import DEMO
 from tests.support import cases
 from tests.support.cases import assert_near
 from tests.support.server import Server, cli
+
+
+async def score_together(server, sizes):
+    async with AsyncClient(server.address) as client:
+        calls = (client.score("b", np.ones((rows, 4))) for rows in sizes)
+        return await asyncio.gather(*calls, return_exceptions=True)
 
 
 def test_start_up_prints_no_tensorflow_noise(server):
@@ -69,6 +76,10 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         with pytest.raises(Error, match="--max-message-bytes") as caught:
             client.sample("b", n=5000)
         assert caught.value.code is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+        *packed, too_large = asyncio.run(score_together(server, [1000] * 10 + [10_000]))
+        assert [len(result.log_prob) for result in packed] == [1000] * 10
+        assert "request holds 320,000 bytes; the limit is 100,000 (--max-message" in str(too_large)
 
         assert (server.get("/livez")[0], server.get("/readyz")[0]) == (200, 503)
         server.process.terminate()

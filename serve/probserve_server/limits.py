@@ -25,3 +25,10 @@ class Limits:
                 f"the call comes to {count:,} {unit} or more; "
                 f"the limit is {self.max_call_rows:,} (--max-call-rows)"
             )
+
+    def check_message(self, what: str, size: int) -> None:
+        if size > self.max_message_bytes:
+            raise OverLimit(
+                f"{what} {size:,} bytes; "
+                f"the limit is {self.max_message_bytes:,} (--max-message-bytes)"
+            )

@@ -102,7 +102,7 @@ class AsyncClient(BaseClient):
 
     async def model(self, model: str, *, timeout: float | None = None) -> ModelInfo:
         """One model; `name:3` or `name:label` keeps that version alone."""
-        response = await self._ask("GetModel", models_pb2.GetModelRequest(model=model), timeout)
+        response = await self._ask("GetModel", _requests.get_model(model), timeout)
         return _descriptions.read_model(response.model)
 
     async def stats(self, *, timeout: float | None = None) -> Stats:

@@ -48,6 +48,14 @@ class _Stream(Exchange["asyncio.Future[Any]"]):
                     await self.wake.wait()
             await self._rpc.done_writing()
 
+    def abandon(self, call_id: int) -> None:
+        super().abandon(call_id)
+        self.wake.set()
+
+    def expire(self, call_id: int, waiter: "asyncio.Future[Any]") -> None:
+        self.abandon(call_id)
+        _resolve(waiter, _errors.expired())
+
     def retire(self) -> None:
         self.accepting = False
         self.wake.set()
@@ -73,16 +81,16 @@ class AsyncStreams:
         waiter = self._loop.create_future()
         call_id = stream.add(call, size, timeout, waiter)
         stream.wake.set()
-        timer = None if timeout is None else self._loop.call_later(timeout, waiter.cancel)
+        timer = (
+            None
+            if timeout is None
+            else self._loop.call_later(timeout, stream.expire, call_id, waiter)
+        )
         try:
             outcome = await waiter
         except asyncio.CancelledError:
             stream.abandon(call_id)
-            stream.wake.set()
-            task = asyncio.current_task()
-            if task is not None and task.cancelling():
-                raise
-            raise _errors.expired() from None
+            raise
         finally:
             if timer is not None:
                 timer.cancel()

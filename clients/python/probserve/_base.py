@@ -30,7 +30,7 @@ class BaseClient:
             timeout: Seconds that a call may take, retries included, unless it names its own.
             multiplex: False sends each call as a unary RPC instead of packing calls together.
             retry_for: Seconds for which a call that meets UNAVAILABLE is tried again.
-            max_message_bytes: The largest request or answer.
+            max_message_bytes: The largest request or answer; at least 2 MiB is allowed.
         """
         self._address = address
         self._metadata = _channel.metadata(token)

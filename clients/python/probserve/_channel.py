@@ -34,10 +34,12 @@ class Tls:
 
 def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int) -> Any:
     """A channel from `api`, which is `grpc` or `grpc.aio`."""
+    max_message_bytes = min(max_message_bytes, 2**31 - 1)
     options: list[tuple[str, Any]] = [
         ("grpc.service_config", _SERVICE_CONFIG),
-        ("grpc.max_send_message_length", max_message_bytes),
-        ("grpc.max_receive_message_length", max_message_bytes),
+        # A message of packed calls must pass, however low the limit on a single one.
+        ("grpc.max_send_message_length", max(max_message_bytes, 2 << 20)),
+        ("grpc.max_receive_message_length", max(max_message_bytes, 2 << 20)),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1000),
         ("grpc.dns_min_time_between_resolutions_ms", 1000),

@@ -103,7 +103,7 @@ class Client(BaseClient):
 
     def model(self, model: str, *, timeout: float | None = None) -> ModelInfo:
         """One model; `name:3` or `name:label` keeps that version alone."""
-        response = self._ask("GetModel", models_pb2.GetModelRequest(model=model), timeout)
+        response = self._ask("GetModel", _requests.get_model(model), timeout)
         return _descriptions.read_model(response.model)
 
     def stats(self, *, timeout: float | None = None) -> Stats:
@@ -138,6 +138,9 @@ class Client(BaseClient):
                 time.sleep(attempts.pause_after(_errors.from_rpc(failure)))
             except Error as error:
                 time.sleep(attempts.pause_after(error))
+            except ValueError:  # What gRPC raises when another thread has just closed the channel.
+                self._connect()
+                raise
 
     def _connect(self) -> _Connection:
         if self._connection is None:

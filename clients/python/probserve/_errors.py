@@ -37,7 +37,10 @@ def from_number(code: int, message: str) -> Error:
 
 def from_rpc(failure: Any) -> Error:
     """Translates a `grpc.RpcError`, from either the blocking or the asyncio API."""
-    return Error(failure.code(), failure.details() or "")
+    code, message = failure.code(), failure.details() or ""
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
+        message += "; see the server's --max-message-bytes and the client's max_message_bytes"
+    return Error(code, message)
 
 
 def from_stream(failure: Any) -> Error:

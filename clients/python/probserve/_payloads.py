@@ -26,9 +26,10 @@ def write(payload: Payload, field: str, rows: Any) -> None:
     elif hasattr(rows, "columns"):
         payload.columns.ordered = True
         _write_columns(payload.columns, field, ((name, rows[name]) for name in rows.columns))
-    elif isinstance(rows, np.ma.MaskedArray):
-        tensors.write(payload.tensor, np.ma.filled(rows.astype(np.float64), np.nan))
-    elif isinstance(rows, bytes | set | frozenset):
+    elif _is_named_row(rows):
+        payload.columns.ordered = True
+        _write_columns(payload.columns, field, rows.items())
+    elif isinstance(rows, bytes | bytearray | memoryview | set | frozenset):
         raise invalid(f"{field}: got {type(rows).__name__}; expected text or numbers, in order")
     elif isinstance(rows, Iterable) and getattr(rows, "ndim", None) != 0:
         _write_sequence(payload, field, list(rows))
@@ -39,7 +40,7 @@ def write(payload: Payload, field: str, rows: Any) -> None:
 def numbers(field: str, cells: Any) -> NDArray[Any]:
     """`cells` as a numeric array, with None as NaN."""
     try:
-        array = np.asarray(cells)
+        array = np.asarray(_unmasked(cells))
         if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
             flat = [np.nan if _is_missing(cell) else float(cell) for cell in array.flat]
             array = np.reshape(flat, array.shape)
@@ -51,6 +52,23 @@ def numbers(field: str, cells: Any) -> NDArray[Any]:
             "to mix numbers with labels, pass a mapping of columns"
         )
     return array
+
+
+def _unmasked(cells: Any) -> Any:
+    """With None in place of masked cells, whose mask NumPy's conversions would drop."""
+    if isinstance(cells, np.ma.MaskedArray):
+        return cells.tolist()
+    if isinstance(cells, list | tuple) and any(isinstance(c, np.ma.MaskedArray) for c in cells):
+        return [_unmasked(cell) for cell in cells]
+    return cells
+
+
+def _is_named_row(rows: Any) -> bool:
+    """Whether it is a pandas Series such as `frame.iloc[0]`, and not a column of texts."""
+    if not (hasattr(rows, "items") and hasattr(rows, "index")):
+        return False
+    named = all(isinstance(name, str) for name in rows.index)
+    return named and not all(isinstance(cell, str) for cell in rows)
 
 
 def _write_sequence(payload: Payload, field: str, rows: list[Any]) -> None:
@@ -83,6 +101,7 @@ def _write_columns(table: Columns, field: str, columns: Iterable[tuple[Any, Any]
     table.SetInParent()
     for name, cells in columns:
         column = table.columns.add(name=str(name))
+        cells = _unmasked(cells)
         array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
         if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
             column.labels.rows.extend("" if _is_missing(cell) else str(cell) for cell in array)

@@ -12,6 +12,7 @@ from probserve import _payloads, tensors
 from probserve._errors import invalid
 from probserve._payloads import Rows
 from probserve.v1.inference_pb2 import MultiplexRequest
+from probserve.v1.models_pb2 import GetModelRequest
 
 Call = MultiplexRequest.Call
 
@@ -71,6 +72,13 @@ def sample(model: str, given: Rows | None, options: Mapping[str, Any]) -> Call:
 
 def responsibilities(model: str, values: Rows, impute: bool) -> Call:
     return _call("responsibilities", model, values, None, {"impute": impute})
+
+
+def get_model(model: str) -> GetModelRequest:
+    try:
+        return GetModelRequest(model=model)
+    except (TypeError, ValueError) as cause:
+        raise invalid(f"the model's name cannot be encoded: {cause}") from None
 
 
 def _call(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,16 +34,19 @@ def served_version(client: probserve.Client, model: str) -> tuple[str, probserve
     return f"{info.name}:{serving[0].version}", serving[0]
 
 
-def read_rows(path: Path, *shapes: probserve.RowShape) -> Iterator[Numbered]:
+def read_rows(
+    path: Path, *shapes: probserve.RowShape, is_given: bool = False, keep_blank: bool = False
+) -> Iterator[Numbered]:
     """The file's rows, each with the columns of all `shapes` side by side."""
     if shapes[0].form == "text":
-        return ((n, line.strip()) for n, line in enumerate(read_lines(path), 1) if line.strip())
+        lines = enumerate((line.strip() for line in read_lines(path)), 1)
+        return ((number, line) for number, line in lines if line or keep_blank)
     columns = [
         ColumnShape(**vars(column)) if column else ColumnShape()
         for shape in shapes
         for column in shape.columns or [None] * shape.width
     ]
-    return read_table(path, columns)
+    return read_table(path, columns, partial=is_given)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Batch:
     source: str
     lines: list[int]
     rows: list[Any]
+    given: "Batch | None" = None
+    """Rows of another file that go with these: one each, or one for all."""
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -61,22 +66,27 @@ class Batch:
             match = re.search(r"\brow (\d+)", error.message)
             if match is None:
                 raise
-            message = error.message.replace(match[0], f"line {self.lines[int(match[1])]}", 1)
+            blamed = self.given if self.given and error.message.startswith("given") else self
+            line = blamed.lines[min(int(match[1]), len(blamed.lines) - 1)]
+            message = error.message.replace(match[0], f"line {line}", 1)
             message = re.sub(r"column (\d+)", lambda m: f"column {int(m[1]) + 1}", message)
-            raise FileError(f"{self.source}: {message}") from None
+            raise FileError(f"{blamed.source}: {message}") from None
 
 
 def in_batches(
-    path: Path, rows: Iterable[Numbered], most_rows: int = _BATCH_ROWS
+    path: Path,
+    rows: Iterable[Numbered],
+    most_rows: int = _BATCH_ROWS,
+    size_of: Callable[[Any], int] = len,
 ) -> Iterator[Batch]:
     batch, size = Batch(display_name(path), [], []), 0
     for line, row in rows:
-        if batch.rows and (len(batch.rows) >= most_rows or size + len(row) > _BATCH_SIZE):
+        if batch.rows and (len(batch.rows) >= most_rows or size + size_of(row) > _BATCH_SIZE):
             yield batch
             batch, size = Batch(batch.source, [], []), 0
         batch.lines.append(line)
         batch.rows.append(row)
-        size += len(row)
+        size += size_of(row)
     if not batch.rows:
         raise FileError(f"{batch.source} has no rows")
     yield batch

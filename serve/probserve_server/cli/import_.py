@@ -89,6 +89,7 @@ def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str
     help="Of the hidden layers.",
 )
 @click.option("--alpha", type=float, help="Categorical: divides the logits.  [default: 1]")
+@click.option("--categorical", is_flag=True, help="Even if a variable looks like a log-std.")
 @click.option("--log-std", metavar="VARIABLE_OR_LAYER", help="Makes the policy Gaussian.")
 @click.option(
     "--normalize",

@@ -78,7 +78,8 @@ def _bundles_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return []
     models = [path] if layout.versions(path) else sorted(filter(Path.is_dir, path.iterdir()))
-    return [folder for model in models for folder in layout.versions(model).values()]
+    folders = [folder for model in models for folder in layout.versions(model).values()]
+    return folders if any((folder / layout.MANIFEST).exists() for folder in folders) else []
 
 
 def _list_bundles(folders: list[Path]) -> None:

@@ -12,7 +12,7 @@ from probserve_server.cli.batches import Batch, in_batches, read_rows, row_colum
 from probserve_server.cli.output import Records, format_option
 from probserve_server.cli.parameters import PATH, with_client
 
-_CALL_SIZE = 16_384  # Rows or tokens.
+_CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 
 
 @click.command()
@@ -50,7 +50,11 @@ def sample(
     if options["seed"] is None:
         options["seed"] = secrets.randbits(53)
         click.echo(f"seed {options['seed']}", err=True)
-    size = (options["max_tokens"] or 64) if version.values.form == "text" else 1
+    size = (
+        (options["max_tokens"] or 64)
+        if version.values.form == "text"
+        else 1 + version.values.width // 128
+    )
     draws = max(1, _CALL_SIZE // size)
     records, done = Records(format_name), 0
     for batch in _batches(version, file, prompt, most_rows=max(1, draws // n)):
@@ -79,7 +83,7 @@ def _batches(
         return [Batch("--prompt", [1], [] if prompt is None else [prompt])]
     if prompt is not None:
         raise click.UsageError("give FILE or --prompt, not both")
-    return in_batches(file, read_rows(file, version.given), most_rows)
+    return in_batches(file, read_rows(file, version.given, is_given=True), most_rows)
 
 
 def _columns(version: probserve.VersionInfo, result: probserve.SampleResult) -> dict[str, Any]:

@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 import probserve
-from probserve_server.cli.batches import Batch, in_batches, read_rows, served_version
+from probserve_server.cli.batches import Batch, Numbered, in_batches, read_rows, served_version
 from probserve_server.cli.output import Records, format_option
 from probserve_server.cli.parameters import PATH, with_client
 from probserve_server.errors import FileError
-from probserve_server.readers.text import STDIN
+from probserve_server.readers.text import STDIN, display_name
 
 
 @click.command()
@@ -87,16 +88,28 @@ def _paired_calls(
 ) -> Iterator[tuple[Batch, Any, Any]]:
     if file == given == STDIN:
         raise click.UsageError("FILE and --given cannot both be standard input")
-    rows = read_rows(given, version.given)
-    head = list(itertools.islice(rows, 2))
-    is_shared = len(head) == 1
-    conditions = itertools.repeat(head[0]) if is_shared else itertools.chain(head, rows)
-    for batch in in_batches(file, read_rows(file, version.values), most_rows=256):
-        paired = [row for _, row in itertools.islice(conditions, len(batch.rows))]
-        if len(paired) < len(batch.rows):
-            raise FileError(
-                f"{given} has no row for line {batch.lines[len(paired)]} of {batch.source}"
-            )
-        yield batch, batch.rows, paired[:1] if is_shared else paired
-    if not is_shared and (left := next(conditions, None)):
-        raise FileError(f"{given} has more rows than {batch.source}, from line {left[0]}")
+    # Text is paired line by line, so there a blank line is an empty row.
+    rows = read_rows(file, version.values, keep_blank=True)
+    conditions = read_rows(given, version.given, is_given=True, keep_blank=True)
+    head = list(itertools.islice(conditions, 2))
+    if len(head) == 1:
+        shared = Batch(display_name(given), [head[0][0]], [head[0][1]])
+        for batch in in_batches(file, rows):
+            yield replace(batch, given=shared), batch.rows, shared.rows
+        return
+    pairs = _pairs(rows, itertools.chain(head, conditions), display_name(file), display_name(given))
+    for batch in in_batches(file, pairs, size_of=lambda pair: len(pair[0]) + len(pair[2])):
+        values, lines, paired = map(list, zip(*batch.rows, strict=True))
+        yield replace(batch, given=Batch(display_name(given), lines, paired)), values, paired
+
+
+def _pairs(
+    rows: Iterator[Numbered], conditions: Iterator[Numbered], file: str, given: str
+) -> Iterator[Numbered]:
+    """Each row's line, with (the row, its condition's line, its condition)."""
+    for row, condition in itertools.zip_longest(rows, conditions):
+        if condition is None:
+            raise FileError(f"{given} has no row for line {row[0]} of {file}")
+        if row is None:
+            raise FileError(f"{given} has more rows than {file}, from line {condition[0]}")
+        yield row[0], (row[1], *condition)

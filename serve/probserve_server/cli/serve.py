@@ -40,7 +40,7 @@ def _flag(name: str, *declarations: str, **settings: Any) -> Callable[[Command],
 
 def _limit_flags(command: Command) -> Command:
     for field in reversed(dataclasses.fields(Limits)):
-        most = 2**31 - 1 if field.name == "max_message_bytes" else None
+        most = 2000 << 20 if field.name == "max_message_bytes" else None
         flag = "--" + field.name.replace("_", "-")
         command = _flag(
             flag,

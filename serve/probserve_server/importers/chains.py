@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-_PARAMETER_NAMES = (("kernel", "bias"), ("weights", "biases"), ("w", "b"), ("W", "b"))
+_KERNEL_NAMES = ("kernel", "weights", "w", "W")
+_BIAS_NAMES = ("bias", "biases", "b", "B")
 _MOST_CHAINS = 2000  # Unnumbered layers of one size can be ordered in very many ways.
 
 
@@ -13,7 +14,7 @@ _MOST_CHAINS = 2000  # Unnumbered layers of one size can be ordered in very many
 class Layer:
     name: str
     kernel: str
-    bias: str
+    bias: str | None
     inputs: int
     outputs: int
 
@@ -35,18 +36,14 @@ Chain = tuple[Layer, ...]
 
 
 def dense_layers(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Layer]:
-    """Every matrix [inputs, outputs] that has a bias beside it."""
+    """Every kernel [inputs, outputs], with the bias beside it if there is one."""
     layers = {}
     for variable, shape in shapes.items():
         name, _, last = variable.rpartition("/")
-        for kernel, bias in _PARAMETER_NAMES:
-            if (
-                last == kernel
-                and len(shape) == 2
-                and all(shape)
-                and shapes.get(f"{name}/{bias}") == shape[1:]
-            ):
-                layers[name] = Layer(name, variable, f"{name}/{bias}", *shape)
+        if name and last in _KERNEL_NAMES and len(shape) == 2 and all(shape):
+            biases = (f"{name}/{bias}" for bias in _BIAS_NAMES)
+            bias = next((b for b in biases if shapes.get(b) in (shape[1:], (1, shape[1]))), None)
+            layers[name] = Layer(name, variable, bias, *shape)
     return layers
 
 

@@ -26,9 +26,8 @@ from probserve_server.models.policy.spec import (
 
 _log = logging.getLogger(__name__)
 
-_LOOKS_LIKE_LOG_STD = re.compile(
-    r"(?i)(^|[/_])(log_?)?(std(dev)?|sigma)s?($|[/_\d])|log_?(var|scale)"
-)
+_LOOKS_LIKE_LOG_STD = re.compile(r"(?i)(^|[/_])(std|sigma)|log_?(std|sigma|var|scale)")
+_STATISTIC = re.compile(r"(?i)(^|[/_])(obs?|observations?|obfilter|running)[/_]")
 _OPTIMISER_STATE = re.compile(r"/(Adam|Adagrad|RMSProp|Momentum|ExponentialMovingAverage)(_\d+)?$")
 _NORMALISATION_LAYER = re.compile(r"/(gamma|moving_mean)$")
 
@@ -42,6 +41,7 @@ class PolicyOptions:
     activation: Activation | None = None
     alpha: float | None = None
     log_std: str | None = None
+    categorical: bool = False
     normalize: Path | None = None
     action_low: list[float] | None = None
     action_high: list[float] | None = None
@@ -51,13 +51,15 @@ def import_policy(source: Path, options: PolicyOptions) -> Draft:
     with open_checkpoint(source) as checkpoint:
         layers = chains.dense_layers(checkpoint.shapes)
         _refuse_other_models(checkpoint, layers)
-        log_std = _find_log_std(checkpoint, layers, options.log_std)
+        log_std = _find_log_std(checkpoint, layers, options)
         critic = _named_chain(layers, options.value_layers, "--value-layers")
         actor = _named_chain(layers, options.layers, "--layers") or _find_actor(
             layers, critic, log_std
         )
         _check_critic(critic, actor)
-        _check_plain_layers(checkpoint, actor + critic)
+        _check_plain_layers(checkpoint, actor + critic, log_std)
+        if not options.normalize:
+            _note_statistics(checkpoint, layers)
         tensors = _chain_tensors(checkpoint, "actor", actor) | _chain_tensors(
             checkpoint, "critic", critic
         )
@@ -86,7 +88,7 @@ def import_policy(source: Path, options: PolicyOptions) -> Draft:
 def _refuse_other_models(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
     if not layers:
         raise FileError(
-            f"{checkpoint.prefix} has no dense layers (NAME/kernel with NAME/bias); "
+            f"{checkpoint.prefix} has no dense layers (such as NAME/kernel); "
             "`probserve inspect` lists what it has"
         )
     scopes = {part for name in layers for part in name.split("/")}
@@ -98,29 +100,34 @@ def _refuse_other_models(checkpoint: Checkpoint, layers: dict[str, Layer]) -> No
 
 
 def _find_log_std(
-    checkpoint: Checkpoint, layers: dict[str, Layer], name: str | None
+    checkpoint: Checkpoint, layers: dict[str, Layer], options: PolicyOptions
 ) -> Layer | str | None:
-    if name is not None:
-        name = name.removesuffix(":0")
+    if options.log_std is not None:
+        if options.categorical:
+            raise FileError("--categorical cannot go with --log-std")
+        name = options.log_std.removesuffix(":0")
         if name not in layers and name not in checkpoint.shapes:
             raise FileError(
                 f"--log-std: there is no variable or layer {name!r}; `probserve inspect` lists them"
             )
         return layers.get(name, name)
-    for variable in checkpoint.shapes:
-        is_statistic = re.search(r"(?i)(^|[/_])(obs?|ret|obfilter|running)[/_]", variable)
-        if (
-            _LOOKS_LIKE_LOG_STD.search(variable)
-            and not _OPTIMISER_STATE.search(variable)
-            and not is_statistic
-        ):
+    for variable in () if options.categorical else _model_variables(checkpoint):
+        if _LOOKS_LIKE_LOG_STD.search(variable) and not _is_statistic(variable, layers):
             scope = variable.rpartition("/")[0]
             suspect = scope if scope in layers else variable
             raise FileError(
                 f"{suspect} looks like a Gaussian policy's log standard deviation; "
-                f"if it is, add --log-std {suspect}"
+                f"if it is, add --log-std {suspect}, and if not, --categorical"
             )
     return None
+
+
+def _model_variables(checkpoint: Checkpoint) -> list[str]:
+    return [name for name in checkpoint.shapes if not _OPTIMISER_STATE.search(name)]
+
+
+def _is_statistic(variable: str, layers: dict[str, Layer]) -> bool:
+    return bool(_STATISTIC.search(variable)) and variable.rpartition("/")[0] not in layers
 
 
 def _named_chain(layers: dict[str, Layer], names: list[str] | None, flag: str) -> Chain:
@@ -162,14 +169,28 @@ def _check_critic(critic: Chain, actor: Chain) -> None:
         )
 
 
-def _check_plain_layers(checkpoint: Checkpoint, used: Chain) -> None:
-    """Leaving out a normalisation between the layers would give wrong answers in silence."""
-    scopes = {layer.scope for layer in used} | {layer.name for layer in used}
-    for name in checkpoint.shapes:
+def _check_plain_layers(checkpoint: Checkpoint, used: Chain, log_std: Layer | str | None) -> None:
+    """Leaving out part of a layer, or a normalisation, would give wrong answers in silence."""
+    names = {layer.name for layer in used}
+    scopes = names | {layer.scope for layer in used}
+    known = {log_std, *(layer.kernel for layer in used), *(layer.bias for layer in used)}
+    for name in _model_variables(checkpoint):
         if _NORMALISATION_LAYER.search(name) and "/".join(name.split("/")[:-2]) in scopes:
             raise FileError(
                 f"{name} belongs to a batch or layer normalisation, which is not supported"
             )
+        if name.rpartition("/")[0] in names and name not in known:
+            raise FileError(
+                f"{name} is neither its layer's kernel nor its bias, so it is not supported"
+            )
+
+
+def _note_statistics(checkpoint: Checkpoint, layers: dict[str, Layer]) -> None:
+    if found := [name for name in _model_variables(checkpoint) if _is_statistic(name, layers)]:
+        _log.warning(
+            "%s may be observation statistics, and are NOT applied; if they are, use --normalize",
+            ", ".join(found),
+        )
 
 
 def _chain_tensors(checkpoint: Checkpoint, role: str, chain: Chain) -> dict[str, Array]:
@@ -183,10 +204,8 @@ def _chain_tensors(checkpoint: Checkpoint, role: str, chain: Chain) -> dict[str,
 
 
 def _layer_tensors(checkpoint: Checkpoint, name: str, layer: Layer) -> dict[str, Array]:
-    return {
-        f"{name}.kernel": checkpoint.weight(layer.kernel),
-        f"{name}.bias": checkpoint.weight(layer.bias),
-    }
+    bias = checkpoint.weight(layer.bias) if layer.bias else np.zeros(layer.outputs, np.float32)
+    return {f"{name}.kernel": checkpoint.weight(layer.kernel), f"{name}.bias": bias.ravel()}
 
 
 def _categorical_head(actor: Chain, options: PolicyOptions) -> CategoricalSpec:

@@ -1,8 +1,10 @@
 """What the runtime needs from a model: validate a call into a job, then advance jobs in steps."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from probserve_server.bundle.manifest import Record
@@ -19,6 +21,22 @@ class ColumnShape:
     name: str = ""
     categories: int = 0
     labels: tuple[str, ...] = ()
+
+    @cached_property
+    def codes(self) -> dict[str, float]:
+        return {label: float(code) for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def numeric_codes(self) -> dict[float, float]:
+        """For labels that are numbers. If it has any, a number in the column is a label."""
+        numeric = (label for label in self.labels if re.fullmatch(r"[+-]?\d+(\.\d*)?", label))
+        return {float(label): self.codes[label] for label in numeric}
+
+    @property
+    def expected(self) -> str:
+        return (
+            f"expected one of {', '.join(self.labels[:20])}" if self.labels else "expected a number"
+        )
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,9 @@ _ACCEPTING = "accepting"  # The health name that clients balance by. Good until 
 
 # gRPC would cancel calls beyond a thousand that wait for Python. Admission control is to decide.
 _PENDING_RPCS = 1 << 20
+# gRPC ends a whole stream over one large message, without naming a flag. So the limit is checked
+# call by call, and gRPC's own is higher: enough for any message of packed calls.
+_PACKING_BYTES = 2 << 20
 _CLOSING_SECONDS = 1.0
 
 
@@ -42,7 +45,7 @@ class RpcServer:
         self._servicer = servicer
         self._server = grpc.aio.server(
             options=[
-                ("grpc.max_receive_message_length", limits.max_message_bytes),
+                ("grpc.max_receive_message_length", limits.max_message_bytes + _PACKING_BYTES),
                 ("grpc.max_send_message_length", limits.max_message_bytes),
                 ("grpc.server.max_pending_requests", _PENDING_RPCS),
                 ("grpc.server.max_pending_requests_hard_limit", _PENDING_RPCS),

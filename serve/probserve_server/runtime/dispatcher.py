@@ -7,7 +7,6 @@ from time import monotonic
 from probserve_server.errors import (
     Failure,
     InvalidInput,
-    OverLimit,
     Unavailable,
     Unsupported,
     as_failure,
@@ -42,17 +41,14 @@ class Dispatcher:
         now = monotonic()
         if not self.accepting:
             raise Unavailable("the server is shutting down")
+        self._limits.check_message("the request holds", call.size)
         lane = self._catalog.lane(call.model)
         options = lane.model.options.get(call.method)
         if options is None or not options.issuperset(call.options) or call.stream:
             _check_method(lane, call)
         job = lane.model.prepare(call, self._limits)
         answer_bytes = job.answer_bytes + _ENVELOPE_BYTES
-        if answer_bytes > self._limits.max_message_bytes:
-            raise OverLimit(
-                f"the answer could take {answer_bytes:,} bytes; "
-                f"the limit is {self._limits.max_message_bytes:,} (--max-message-bytes)"
-            )
+        self._limits.check_message("the answer could take", answer_bytes)
         deadline = math.inf if timeout is None else now + timeout
         ticket = Ticket(
             call.method, job, call.size + answer_bytes, now, deadline, on_outcome, on_progress

@@ -4,6 +4,7 @@ import numpy as np
 
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
 from probserve_server.models.mixture.factor import Factor, Noise, Stored, split_cells
 from probserve_server.models.mixture.spec import CategoricalSpec
@@ -17,6 +18,11 @@ class Categorical(Factor):
         self.scratch = self.width * max(stored.components, most)
         flat = stored.read("probabilities", sum(spec.categories))
         table = parameters.category_table(flat, spec.categories)
+        self._never = {
+            column: table[:, column].T == 0
+            for column, count in enumerate(spec.categories)
+            if not table[:, column, :count].all()
+        }
         cumulative = table.cumsum(axis=2)
         self._first_code = np.arange(self.width, dtype=np.int64) * most
         self._table = graph.weight(table)
@@ -25,6 +31,13 @@ class Categorical(Factor):
         self._modes = graph.weight(table.argmax(axis=2).astype(np.float64))
         with np.errstate(divide="ignore"):
             self._log_by_code = graph.weight(np.log(table.reshape(stored.components, -1).T))
+
+    def rules_out(self, cells: Array) -> Array | bool:
+        ruled_out: Array | bool = False
+        for column, never in self._never.items():
+            codes = np.nan_to_num(cells[:, column], nan=-1).astype(np.intp)
+            ruled_out = ruled_out | (never[codes] & (codes >= 0)[:, None])
+        return ruled_out
 
     def density(self, cells: Tensor) -> Tensor:
         return tf.reduce_sum(self._cell_densities(cells), 1)

@@ -7,6 +7,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
 from probserve_server.models.mixture.categorical import Categorical
 from probserve_server.models.mixture.diagonal import DiagonalGaussian
@@ -25,6 +26,7 @@ class Distribution:
         weights = bundle.weight("weights", np.float64, spec.components)
         with np.errstate(divide="ignore"):
             log_weights = np.log(parameters.probabilities("the mixture weights", weights))
+        self._unused: Array = weights == 0
         self._log_weights = graph.weight(log_weights)
         self.factors = [
             _make_factor(factor, Stored(bundle, index, spec.components), graph)
@@ -32,6 +34,14 @@ class Distribution:
         ]
         self.width = sum(factor.width for factor in self.factors)
         self.noise_width = self.components + sum(factor.noise_width for factor in self.factors)
+
+    def impossible(self, rows: Array) -> Array:
+        """On the host: the rows whose categories no component can make, where a gap is NaN."""
+        ruled_out, start = self._unused[None], 0
+        for factor in self.factors:
+            ruled_out = ruled_out | factor.rules_out(rows[:, start : start + factor.width])
+            start += factor.width
+        return np.flatnonzero(ruled_out.all(axis=1))
 
     def score(self, cells: Tensor) -> dict[str, Tensor]:
         """`log_prob`, `responsibilities` and `component` of complete rows."""

@@ -59,6 +59,10 @@ class Factor(ABC):
         """`pattern_inputs` for the columns in this order: given, then scored, then missing."""
         return ()
 
+    def rules_out(self, cells: Array) -> Array | bool:
+        """On the host: which components cannot make these rows, where a gap is NaN."""
+        return False
+
     @abstractmethod
     def density(self, cells: Tensor) -> Tensor:
         """Of complete rows. This is the hot path, and runs under XLA."""

@@ -19,7 +19,7 @@ _GPU_TILE_CELLS = 1 << 24
 _STEP_TILES = 8
 _SCRATCH_CELLS = 1 << 21
 _PATTERN_ROWS = 256  # Each row of a step can need a factorisation of its own.
-_IMPOSSIBLE = (
+IMPOSSIBLE = (
     "given: row {row} has probability 0 under the model, so nothing can be conditional on it"
 )
 
@@ -127,7 +127,7 @@ class Kernels:
 
     def _gapped_kernel(self, run: Callable[..., Outputs], extra_outputs: int) -> RowKernel:
         budget = min(self._budget, _PATTERN_ROWS) if self.patterns.inputs else self._budget
-        return RowKernel(run, budget, math.inf, 16 + 8 * extra_outputs, _IMPOSSIBLE)
+        return RowKernel(run, budget, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
 
 
 def _without(outputs: Outputs, name: str) -> Outputs:

@@ -4,13 +4,14 @@ import numpy as np
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
+from probserve_server.errors import InvalidInput
 from probserve_server.limits import Limits
 from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
 from probserve_server.models.mixture.distribution import Distribution
-from probserve_server.models.mixture.kernels import Kernels
+from probserve_server.models.mixture.kernels import IMPOSSIBLE, Kernels
 from probserve_server.models.mixture.spec import MixtureSpec
 from probserve_server.models.mixture.table import Table
 from probserve_server.models.rows import RowJob, RowKernel
@@ -25,7 +26,8 @@ class Mixture(Model):
             SAMPLE: DRAW_OPTIONS,
             RESPONSIBILITIES: frozenset({"impute"}),
         }
-        self._kernels = Kernels(Distribution(spec, bundle, graph), graph)
+        self._distribution = Distribution(spec, bundle, graph)
+        self._kernels = Kernels(self._distribution, graph)
         self._table = Table(spec)
         self._nothing_given = np.full((1, self._table.width), np.nan)
 
@@ -36,7 +38,9 @@ class Mixture(Model):
         values, complete = self._table.read("values", call.values)
         limits.check_call(len(values), self.unit)
         if call.given is not None:
-            return self._gapped(kernels.score_gapped, values, self._read_given(call, values))
+            return self._gapped(
+                kernels.score_gapped, values, self._read_condition(call, values, limits)
+            )
         if call.options.get("impute"):
             return self._gapped(kernels.impute, values, self._nothing_given)
         if complete:
@@ -55,8 +59,15 @@ class Mixture(Model):
         self.run(Call("", RESPONSIBILITIES, gaps))
         self.run(Call("", RESPONSIBILITIES, gaps, options={"impute": True}))
 
-    def _read_given(self, call: Call, values: Array) -> Array:
+    def _read_given(self, call: Call, limits: Limits) -> Array:
         given, _ = self._table.read("given", call.given)
+        limits.check_call(len(given), self.unit)
+        if len(impossible := self._distribution.impossible(given)):
+            raise InvalidInput(IMPOSSIBLE.format(row=impossible[0]))
+        return given
+
+    def _read_condition(self, call: Call, values: Array, limits: Limits) -> Array:
+        given = self._read_given(call, limits)
         inputs.require_rows("given", len(given), "values", len(values))
         agrees = (values == given) | np.isnan(values) | np.isnan(given)
         expected = "the same as in `given`, or NaN: the cell contradicts `given`"
@@ -71,7 +82,7 @@ class Mixture(Model):
         return RowJob(kernel, len(values), (values, given), order=order)
 
     def _prepare_sample(self, call: Call, limits: Limits) -> Job:
-        given = None if call.given is None else self._table.read("given", call.given)[0]
+        given = None if call.given is None else self._read_given(call, limits)
         draws = Draws(call.options, 1 if given is None else len(given))
         limits.check_call(draws.count, self.unit)
         rows = (draws.keys(), np.array([[draws.greedy]]))

@@ -1,5 +1,7 @@
 """A call's rows, by position or by column name, as checked cells."""
 
+from typing import Any
+
 import numpy as np
 
 from probserve_server.errors import InvalidInput
@@ -13,10 +15,7 @@ class Table:
         self._names = spec.columns or ()
         self._counts = np.array(spec.categories)
         self._categorical = np.flatnonzero(self._counts)
-        self._codes = {
-            name: {"": np.nan} | {label: float(code) for code, label in enumerate(labels)}
-            for name, labels in (spec.labels or {}).items()
-        }
+        self._columns = {column.name: column for column in spec.row_shapes()[0].columns}
         self.width = len(self._counts)
 
     def read(self, field: str, payload: Payload | None) -> tuple[Array, bool]:
@@ -57,15 +56,16 @@ class Table:
         return cells
 
     def _numbers(self, field: str, name: str, cells: Array | Texts) -> Array:
-        if not isinstance(cells, Texts):
+        column = self._columns[name]
+        if not isinstance(cells, Texts) and not (column.numeric_codes and cells.ndim == 1):
             return cells
-        codes = self._codes.get(name, {"": np.nan})
+        codes: dict[Any, float] = column.codes if isinstance(cells, Texts) else column.numeric_codes
+        labels = cells if isinstance(cells, Texts) else cells.tolist()
         try:
-            return np.array([codes[label] for label in cells])
+            return np.array([np.nan if c == "" or c != c else codes[c] for c in labels])
         except KeyError as error:
             label = error.args[0]
-            expected = f"one of {', '.join(list(codes)[1:21])}" if len(codes) > 1 else "a number"
             raise InvalidInput(
-                f"{field}: row {cells.index(label)}, column {name!r} is {label[:80]!r}; "
-                f"expected {expected}"
+                f"{field}: row {labels.index(label)}, column {name!r} is {label!r:.80}; "
+                f"{column.expected}"
             ) from None
