@@ -3,13 +3,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 export PYTHON
 
-.PHONY: run test lint format stubs constraints clean
+.PHONY: run test bench lint format stubs constraints clean
 
 run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve $(ARGS)
 
 test: .venv/has-test
 	$(BIN)/pytest $(ARGS)
+
+bench: .venv/has-bench  ## See docs/performance.md.
+	$(BIN)/python -m benchmarks.install
+	unshare --map-root-user --net --mount sh -c 'ip link set lo up && \
+		mount -t tmpfs tmpfs /dev/shm && $(BIN)/python -m benchmarks $(ARGS)'
 
 lint: .venv/has-lint
 	$(BIN)/ruff check
@@ -30,7 +35,7 @@ stubs:  ## After a change to protos/.
 
 constraints:  ## Pin the newest releases that pyproject.toml allows.
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint]'
+	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint,bench]'
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt
 
 clean:

@@ -167,3 +167,36 @@ def test_a_timeout_during_a_cancelled_tasks_clean_up(server):
 
     with pytest.raises(Error, match="DEADLINE_EXCEEDED"):
         asyncio.run(clean_up())
+
+
+def test_stacked_calls_get_what_each_would_alone(server, client):
+    """Among them are calls that look like one row and are several."""
+    rng = np.random.default_rng(0)
+    calls = []
+    for seed in range(150):
+        row = rng.normal(size=4)
+        calls += [
+            (
+                "sample",
+                "policy",
+                row.astype("f4")[None],
+                {"seed": seed, "temperature": 1.0 + seed % 2},
+            ),
+            ("score", "policy", seed % 3, {"given": row.tolist()}),
+            ("score", "policy", np.array([0, seed % 3]), {"given": row}),
+            ("responsibilities", "iris", np.where(row > 1, np.nan, row), {"impute": True}),
+            ("sample", "iris", np.where(row > 0, np.nan, row), {"seed": seed}),
+            ("score", "lm", np.array([seed, 5]), {}),
+        ]
+
+    async def together():
+        async with AsyncClient(server.address, timeout=60) as shared:
+            return await asyncio.gather(
+                *(getattr(shared, m)(n, rows, **o) for m, n, rows, o in calls)
+            )
+
+    for (method, model, rows, options), result in zip(calls, asyncio.run(together()), strict=True):
+        alone = vars(getattr(client, method)(model, rows, **options))
+        assert vars(result).keys() == alone.keys()
+        for name, value in alone.items():
+            assert_near(getattr(result, name), value, 1e-4)

@@ -113,3 +113,43 @@ def test_health_names(channel):
     with pytest.raises(grpc.RpcError) as caught:
         check(health_pb2.HealthCheckRequest(service="other"))
     assert caught.value.code() is grpc.StatusCode.NOT_FOUND
+
+
+def stack(model, rows, **more):
+    tensor = {"shape": np.shape(rows), "numbers": np.ravel(rows)}
+    request = {"model": model, "given": {"tensor": tensor}}
+    return {"id": 10, "count": len(rows), "seeds": range(len(rows)), "sample": request} | more
+
+
+def test_a_stack_is_answered_as_one_with_each_calls_own_draw(stub, client):
+    rows = np.random.default_rng(0).normal(size=(20, 6))
+    (reply,) = multiplex(stub, {"calls": [stack("tf1-gaussian", rows)]})
+    alone = [client.sample("tf1-gaussian", row, seed=i).values[0] for i, row in enumerate(rows)]
+    assert (reply.id, reply.count) == (10, 20)
+    np.testing.assert_allclose(reply.sample.values.tensor.numbers, np.ravel(alone), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("bad", "counted"), [(np.nan, 2), (1e300, 3)], ids=["refused", "overflows"]
+)
+def test_a_bad_call_in_a_stack_fails_alone(server, stub, client, bad, counted):
+    model = "tf1-gaussian-std-head"
+    requests, errors = client.stats().requests, server.metric("probserve_errors_total", model=model)
+    replies = multiplex(stub, {"calls": [stack(model, [[0, 0, 0], [bad] * 3, [1, 1, 1]])]})
+    assert {reply.id: reply.error.code for reply in replies} == {10: 0, 11: 3, 12: 0}
+    assert client.stats().requests == requests + counted
+    assert server.metric("probserve_errors_total", model=model) == errors + 1
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"count": 3}, "given"),
+        ({"seeds": [1]}, "seeds"),
+        ({"count": 5000}, "count"),
+        ({"count": -1}, "count"),
+    ],
+)
+def test_a_malformed_stack(stub, more, cause):
+    (reply,) = multiplex(stub, {"calls": [stack("policy", np.zeros((2, 4)), **more)]})
+    assert (reply.error.code, reply.error.message.split(":")[0]) == (3, cause)

@@ -10,7 +10,7 @@ import grpc
 from probserve import _errors
 from probserve._errors import Error
 from probserve._multiplex import Exchange, Rotation
-from probserve._requests import Call
+from probserve._requests import Question
 
 
 class _Stream(Exchange["asyncio.Future[Any]"]):
@@ -42,7 +42,7 @@ class _Stream(Exchange["asyncio.Future[Any]"]):
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while not self.finished:
                 if self.unsent:
-                    await self._rpc.write(self.unsent.popleft())
+                    await self._rpc.write(self.take())
                 else:
                     self.wake.clear()
                     await self.wake.wait()
@@ -75,11 +75,11 @@ class AsyncStreams:
         self._rotation = Rotation(self._open, _Stream.retire)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def call(self, call: Call, size: int, timeout: float | None) -> Any:
-        """The call's response message. Raises `Error`."""
+    async def call(self, question: Question, timeout: float | None) -> Any:
+        """The call's results by name. Raises `Error`."""
         stream = self._rotation.current()
         waiter = self._loop.create_future()
-        call_id = stream.add(call, size, timeout, waiter)
+        call_id = stream.add(question, timeout, waiter)
         stream.wake.set()
         timer = (
             None

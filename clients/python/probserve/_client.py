@@ -11,9 +11,9 @@ from probserve import _channel, _descriptions, _errors, _requests, _results
 from probserve._base import BaseClient
 from probserve._descriptions import ModelInfo, Stats
 from probserve._errors import Error
-from probserve._multiplex import LARGE_CALL_BYTES
+from probserve._multiplex import can_share
 from probserve._payloads import Rows
-from probserve._requests import Call, SampleOptions, ScoreOptions
+from probserve._requests import Question, SampleOptions, ScoreOptions
 from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
 from probserve._streams import Streams
 from probserve.v1 import inference_pb2_grpc, models_pb2
@@ -23,8 +23,12 @@ from probserve.v1.inference_pb2 import StreamSampleRequest
 class _Connection:
     def __init__(self, channel: Any, metadata: Any) -> None:
         self.channel = channel
+        self._metadata = metadata
         self.stub: Any = inference_pb2_grpc.InferenceServiceStub(channel)  # type: ignore[no-untyped-call]
         self.streams = Streams(lambda messages: self.stub.Multiplex(messages, metadata=metadata))
+
+    def unary(self, rpc: str, request: Any, timeout: float | None) -> Any:
+        return getattr(self.stub, rpc)(request, timeout=timeout, metadata=self._metadata)
 
 
 class Client(BaseClient):
@@ -46,8 +50,8 @@ class Client(BaseClient):
         **options: Unpack[ScoreOptions],
     ) -> ScoreResult:
         """log p(values | given). `given` has one row per value, or one row for all."""
-        call = _requests.score(model, values, given, options)
-        return _results.read(ScoreResult, self._ask("Score", call.score, timeout, call))
+        question = Question("score", model, values, given, options)
+        return _results.build(ScoreResult, self._ask("Score", question, timeout))
 
     def sample(
         self,
@@ -58,16 +62,18 @@ class Client(BaseClient):
         **options: Unpack[SampleOptions],
     ) -> SampleResult:
         """Draws `n` values for each row of `given`."""
-        call = _requests.sample(model, given, options)
-        return _results.read(SampleResult, self._ask("Sample", call.sample, timeout, call))
+        question = Question("sample", model, None, given, options)
+        found = self._ask("Sample", question, timeout)
+        found["seed"] = int(question.seed or 0)
+        return _results.build(SampleResult, found)
 
     def responsibilities(
         self, model: str, values: Rows, *, impute: bool = False, timeout: float | None = None
     ) -> ResponsibilitiesResult:
         """p(component | row) under a mixture. `impute` also fills each row's gaps."""
-        call = _requests.responsibilities(model, values, impute)
-        response = self._ask("Responsibilities", call.responsibilities, timeout, call)
-        return _results.read(ResponsibilitiesResult, response)
+        question = Question("responsibilities", model, values, None, {"impute": impute})
+        found = self._ask("Responsibilities", question, timeout)
+        return _results.build(ResponsibilitiesResult, found)
 
     def stream_sample(
         self,
@@ -78,7 +84,9 @@ class Client(BaseClient):
         **options: Unpack[SampleOptions],
     ) -> Generator[Token, None, None]:
         """Yields the tokens of `sample` as they are made. Closing the iterator cancels the call."""
-        request = StreamSampleRequest(sample=_requests.sample(model, given, options).sample)
+        request = StreamSampleRequest(
+            sample=Question("sample", model, None, given, options).request
+        )
         attempts = self._attempts(timeout)
         started = False
         while True:
@@ -124,16 +132,18 @@ class Client(BaseClient):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _ask(self, rpc: str, request: Any, timeout: float | None, call: Call | None = None) -> Any:
-        """Sends `request`, on a shared stream if it comes with its `call`, and retries it."""
+    def _ask(self, rpc: str, request: Any, timeout: float | None) -> Any:
+        """A `Question`'s results by name, or a request's response. Retries UNAVAILABLE."""
         attempts = self._attempts(timeout)
         while True:
             connection = self._connect()
             try:
-                if call and self._multiplex and (size := call.ByteSize()) <= LARGE_CALL_BYTES:
-                    return connection.streams.call(call, size, attempts.remaining())
-                method = getattr(connection.stub, rpc)
-                return method(request, timeout=attempts.remaining(), metadata=self._metadata)
+                if type(request) is not Question:
+                    return connection.unary(rpc, request, attempts.remaining())
+                if self._multiplex and can_share(request):
+                    return connection.streams.call(request, attempts.remaining())
+                response = connection.unary(rpc, request.request, attempts.remaining())
+                return _results.read_fields(response)
             except grpc.RpcError as failure:
                 time.sleep(attempts.pause_after(_errors.from_rpc(failure)))
             except Error as error:

@@ -2,7 +2,9 @@
 
 import numbers
 import os
+import random
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any, TypedDict
 
 import numpy as np
@@ -58,20 +60,81 @@ _OPTIONS = {
 }
 
 
-def score(model: str, values: Rows, given: Rows | None, options: Mapping[str, Any]) -> Call:
-    return _call("score", model, values, given, options)
+# With only these options, calls of one row can share a stack.
+_STACKABLE = frozenset({"seed", "temperature", "greedy", "impute"})
+_STACKED_ROW_BYTES = 4096
+
+# Seeds must not follow `random.seed`, and a forked process must not repeat its parent's.
+_seeds = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_seeds.seed)
 
 
-def sample(model: str, given: Rows | None, options: Mapping[str, Any]) -> Call:
-    call = _call("sample", model, None, given, options)
-    if options.get("seed") is None:
-        # Fixed here, so that a retry draws the same values.
-        call.sample.seed = int.from_bytes(os.urandom(7)) >> 3
-    return call
+class Question:
+    """One call. It is encoded only if it does not join a stack of calls like it."""
+
+    __slots__ = ("_call", "_model", "_options", "given", "method", "seed", "stack_key", "values")
+
+    def __init__(
+        self, method: str, model: str, values: Any, given: Any, options: Mapping[str, Any]
+    ) -> None:
+        self.method = method
+        self._model = model
+        self._options = options
+        self._call: Call | None = None
+        self.values = _as_row(values)
+        self.given = _as_row(given)
+        self.seed: int | None = None
+        if method == "sample":
+            # Fixed here, so that a retry draws the same values.
+            seed = options.get("seed")
+            self.seed = _seeds.getrandbits(53) if seed is None else seed
+        self.stack_key = self._stack_key()
+        """Equal for calls that can share a stack; None if this one cannot."""
+
+    @property
+    def request(self) -> Any:
+        return getattr(self.encode(), self.method)
+
+    def encode(self) -> Call:
+        if self._call is None:
+            options = self._options if self.seed is None else {**self._options, "seed": self.seed}
+            self._call = _call(self.method, self._model, self.values, self.given, options)
+        return self._call
+
+    def _stack_key(self) -> tuple[Any, ...] | None:
+        key: list[Any] = [self.method, self._model]
+        for rows in (self.values, self.given):
+            if rows is None:
+                key.append(None)
+            elif _is_one_row(rows):
+                key.append((rows.dtype, rows.shape))
+            else:
+                return None
+        for name, value in self._options.items():
+            if name not in _STACKABLE or type(value) not in (int, float, bool, NoneType):
+                return None
+            if name != "seed" or self.seed is None:
+                key.append((name, type(value), value))
+        sound = self.seed is None or (type(self.seed) is int and 0 <= self.seed < 1 << 64)
+        has_row = key[2] or key[3]
+        return tuple(key) if sound and has_row and type(self._model) is str else None
 
 
-def responsibilities(model: str, values: Rows, impute: bool) -> Call:
-    return _call("responsibilities", model, values, None, {"impute": impute})
+def _as_row(rows: Any) -> Any:
+    """A number, or a plain list of floats, as an array. Anything else is left as it is."""
+    if type(rows) is int or (type(rows) is list and rows and set(map(type, rows)) == {float}):
+        return np.array(rows, ndmin=1)
+    return rows
+
+
+def _is_one_row(rows: Any) -> bool:
+    return (
+        type(rows) is np.ndarray
+        and rows.dtype in tensors.WIRE_TYPES
+        and (rows.ndim == 1 or (rows.ndim == 2 and len(rows) == 1))
+        and 0 < rows.nbytes <= _STACKED_ROW_BYTES
+    )
 
 
 def get_model(model: str) -> GetModelRequest:

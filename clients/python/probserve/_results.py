@@ -96,9 +96,12 @@ class Token:
 R = TypeVar("R", bound=_Result)
 
 
-def read(result: type[R], response: Any) -> R:
-    """Builds `result` from the response's fields of the same names."""
-    found: dict[str, Any] = {}
+Fields: TypeAlias = dict[str, Any]
+
+
+def read_fields(response: Any) -> Fields:
+    """The response's fields by name, as arrays, lists and numbers."""
+    found: Fields = {}
     for field, value in response.ListFields():
         form = type(value)
         if form is Tensor:
@@ -108,9 +111,24 @@ def read(result: type[R], response: Any) -> R:
         elif form is not int:
             value = [tensors.read(row).copy() for row in value]
         found[field.name] = value
-    # A frozen dataclass's constructor would cost as much as all the decoding above.
+    return found
+
+
+def split_fields(found: Fields, count: int) -> list[Fields]:
+    """The fields of a stack's reply, as those of each of its calls."""
+    shared = {"version": found.pop("version")}
+    calls = [shared.copy() for _ in range(count)]
+    for name, rows in found.items():
+        ones = [[row] for row in rows] if type(rows) is list else rows[:, None]
+        for call, one in zip(calls, ones, strict=True):
+            call[name] = one
+    return calls
+
+
+def build(result: type[R], found: Fields) -> R:
+    # A frozen dataclass's constructor would cost more than all the rest of a stacked call.
     instance = object.__new__(result)
-    instance.__dict__.update(found)
+    object.__setattr__(instance, "__dict__", found)
     return instance
 
 

@@ -10,7 +10,7 @@ import grpc
 from probserve import _errors
 from probserve._errors import Error
 from probserve._multiplex import Exchange, Rotation
-from probserve._requests import Call
+from probserve._requests import Question
 from probserve.v1.inference_pb2 import MultiplexRequest
 
 StartRpc = Callable[[Iterator[MultiplexRequest]], Any]
@@ -33,7 +33,7 @@ class _Stream(Exchange[SimpleQueue[Any]]):
                     self.wake.wait()
                 if not self.unsent:
                     return
-                message = self.unsent.popleft()
+                message = self.take()
             yield message
 
     def _read(self) -> None:
@@ -67,12 +67,12 @@ class Streams:
         self._lock = threading.Lock()
         self._rotation = Rotation(lambda: _Stream(start_rpc, self._lock), _Stream.retire)
 
-    def call(self, call: Call, size: int, timeout: float | None) -> Any:
-        """The call's response message. Raises `Error`."""
+    def call(self, question: Question, timeout: float | None) -> Any:
+        """The call's results by name. Raises `Error`."""
         waiter: SimpleQueue[Any] = SimpleQueue()
         with self._lock:
             stream = self._rotation.current()
-            call_id = stream.add(call, size, timeout, waiter)
+            call_id = stream.add(question, timeout, waiter)
             stream.wake.notify()
         try:
             outcome = waiter.get(timeout=timeout)

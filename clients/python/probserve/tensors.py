@@ -16,15 +16,15 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     data_pb2.DATA_TYPE_INT64: np.dtype("<i8"),
     data_pb2.DATA_TYPE_BOOL: np.dtype("?"),
 }
-_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in _DTYPES.items()}
+WIRE_TYPES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
     """Fills an empty `tensor` from a numeric array, as bytes if `raw` and else as numbers."""
-    code = _CODES.get(array.dtype)
+    code = WIRE_TYPES.get(array.dtype)
     if code is None:
         array = array.astype("<i8" if np.can_cast(array.dtype, np.int64) else "<f8")
-        code = _CODES[array.dtype]
+        code = WIRE_TYPES[array.dtype]
     tensor.dtype = code
     if array.ndim > 1:
         tensor.shape.extend(array.shape)

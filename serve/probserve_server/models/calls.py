@@ -45,5 +45,9 @@ class Call:
     options: dict[str, Any] = field(default_factory=dict)
     stream: bool = False
     """Whether tokens are wanted as they are made."""
+    trickles: bool = False
+    """Whether its transport delivers calls one by one, so that more may be just behind it."""
     size: int = 0
     """The request's bytes."""
+    count: int = 1
+    """Above 1, it is a stack of that many calls, one a row, and `seed` is an array over them."""

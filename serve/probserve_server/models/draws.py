@@ -24,7 +24,7 @@ class Draws:
     def __init__(self, options: dict[str, Any], rows: int) -> None:
         self.n = whole_number(options, "n", default=1, least=1)
         self.count = rows * self.n
-        self.seed: int = options["seed"] if "seed" in options else secrets.randbits(53)
+        self.seed: Any = options["seed"] if "seed" in options else secrets.randbits(53)
         self.greedy: bool = options.get("greedy", False)
         self.temperature: float = options.get("temperature", 1.0)
         if not 0 < self.temperature < math.inf:
@@ -37,6 +37,8 @@ class Draws:
 
     def keys(self) -> Array:
         """Each draw's key for `noise`, uint64 [count]."""
+        if type(self.seed) is not int:  # A stack: each row is the first of a call of its own.
+            return noise.key(self.seed, self._row_offset, self._draw_offset)  # type: ignore[no-any-return]
         if self.count == 1:  # The commonest call, and ten times quicker without arrays.
             return np.array([noise.key(self.seed, self._row_offset, self._draw_offset)], np.uint64)
         row, draw = np.divmod(np.arange(self.count, dtype=np.uint64), self.n)

@@ -13,6 +13,7 @@ from probserve_server.models.calls import Array
 
 _BITS = (1 << 64) - 1
 _GAMMA = 0x9E3779B97F4A7C15
+_FEW = 16  # Up to this many numbers, Python's integers are quicker than NumPy's.
 
 
 def _mix(state: Any) -> Any:
@@ -22,8 +23,12 @@ def _mix(state: Any) -> Any:
     return state ^ (state >> 31)
 
 
-def key(seed: int, row: Any, draw: Any) -> Any:
-    """The key of a draw. `row` and `draw` are below 2**32: integers, or uint64 arrays."""
+def _fraction(bits: Any) -> Any:
+    return ((bits >> 12) + 0.5) * 2.0**-52
+
+
+def key(seed: Any, row: Any, draw: Any) -> Any:
+    """The key of a draw. All are integers or uint64 arrays; `row` and `draw` are below 2**32."""
     return _mix(_mix((seed + _GAMMA) & _BITS) ^ (row << 32 | draw))
 
 
@@ -34,8 +39,12 @@ def at_step(keys: Array, step: int) -> Array:
 
 def uniform(keys: Array, count: int) -> Array:
     """float64 [len(keys), count], strictly between 0 and 1."""
+    if len(keys) == 1 and count <= _FEW:
+        start = keys.item()
+        few = [_mix((start + place * _GAMMA) & _BITS) for place in range(1, count + 1)]
+        return np.array([[_fraction(bits) for bits in few]])
     bits = _mix(keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * _GAMMA)
-    return ((bits >> 12) + 0.5) * 2.0**-52  # type: ignore[no-any-return]
+    return _fraction(bits)  # type: ignore[no-any-return]
 
 
 def gumbel(keys: Array, count: int) -> Array:

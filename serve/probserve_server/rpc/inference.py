@@ -1,7 +1,9 @@
 """The servicer of `probserve.v1.InferenceService`. `handlers` describes its methods' forms."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
+from time import monotonic
 from typing import Any
 
 from probserve.v1 import inference_pb2 as pb
@@ -52,7 +54,7 @@ class InferenceServicer:
     async def Multiplex(self, requests: AsyncIterator[Any], context: Any, send: Send) -> None:
         stream = MultiplexStream(self._dispatcher, self._limits.max_message_bytes)
         if self.closing:
-            stream.announce_closing()
+            stream.outbox.announce_closing()
         self.streams.add(stream)
         try:
             await stream.serve(requests, send)
@@ -88,14 +90,16 @@ class InferenceServicer:
 
         try:
             call, raw = codec.read_call(method, request)
-            call.stream = on_progress is not None
-            ticket = self._dispatcher.submit(call, context.time_remaining(), deliver, on_progress)
+            call.stream, call.trickles = on_progress is not None, True
+            remaining = context.time_remaining()
+            deadline = math.inf if remaining is None else monotonic() + remaining
+            ticket = self._dispatcher.submit(call, deadline, deliver, on_progress)
         except Exception as error:
             raise self._dispatcher.refusal(request.model, method, error) from None
         try:
             outcome = await future
         except asyncio.CancelledError:
-            ticket.cancelled = True
+            ticket.cancel()
             if deadline_passed(context):
                 ticket.deadline = 0.0
             raise

@@ -84,7 +84,7 @@ class RpcServer:
         servicer = self._servicer
         servicer.closing = True
         for stream in servicer.streams:
-            stream.announce_closing()
+            stream.outbox.announce_closing()
         await _until(
             lambda: not servicer.streams, min(deadline, time.monotonic() + _CLOSING_SECONDS)
         )

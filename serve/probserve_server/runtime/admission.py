@@ -21,10 +21,10 @@ class Admission:
         self._total = total
         self.load = Load()
 
-    def admit(self, rows: int, size: int) -> None:
-        """Takes room for a call of `rows` rows or tokens, whose request and answer take `size`."""
+    def admit(self, calls: int, rows: int, size: int) -> None:
+        """Takes room for calls of `rows` rows or tokens, whose requests and answers take `size`."""
         load, total, limits = self.load, self._total, self._limits
-        if load.calls >= limits.max_queue_calls:
+        if load.calls + calls > limits.max_queue_calls:
             raise _full("model's", limits.max_queue_calls, "calls", "--max-queue-calls")
         if load.rows + rows > limits.max_queue_rows:
             raise _full("model's", limits.max_queue_rows, "rows or tokens", "--max-queue-rows")
@@ -34,10 +34,10 @@ class Admission:
             raise _full("server's", limits.max_total_rows, "rows or tokens", "--max-total-rows")
         if total.bytes + size > limits.max_total_bytes:
             raise _full("server's", limits.max_total_bytes, "bytes", "--max-total-bytes")
-        self._change(1, rows, size)
+        self._change(calls, rows, size)
 
-    def release(self, rows: int, size: int) -> None:
-        self._change(-1, -rows, -size)
+    def release(self, calls: int, rows: int, size: int) -> None:
+        self._change(-calls, -rows, -size)
 
     def _change(self, calls: int, rows: int, size: int) -> None:
         for load in (self.load, self._total):

@@ -1,6 +1,5 @@
 """The way in for every call, whatever its transport: find a version, validate, admit."""
 
-import math
 from collections.abc import Callable
 from time import monotonic
 
@@ -33,11 +32,11 @@ class Dispatcher:
     def submit(
         self,
         call: Call,
-        timeout: float | None,
+        deadline: float,
         on_outcome: Callable[[Outcome, int], None],
         on_progress: Callable[[Outputs], None] | None = None,
     ) -> Ticket:
-        """Queues a call. If this raises, hand the exception to `refusal`."""
+        """`deadline` is by `time.monotonic`. If this raises, hand the exception to `refusal`."""
         now = monotonic()
         if not self.accepting:
             raise Unavailable("the server is shutting down")
@@ -49,19 +48,25 @@ class Dispatcher:
         job = lane.model.prepare(call, self._limits)
         answer_bytes = job.answer_bytes + _ENVELOPE_BYTES
         self._limits.check_message("the answer could take", answer_bytes)
-        deadline = math.inf if timeout is None else now + timeout
         ticket = Ticket(
-            call.method, job, call.size + answer_bytes, now, deadline, on_outcome, on_progress
+            call.method,
+            call.count,
+            job,
+            call.size + answer_bytes,
+            now,
+            deadline,
+            on_outcome,
+            on_progress,
         )
-        lane.submit(ticket)
+        lane.submit(ticket, call.trickles)
         return ticket
 
-    def refusal(self, reference: str, method: str, error: Exception) -> Failure:
+    def refusal(self, reference: str, method: str, error: Exception, calls: int = 1) -> Failure:
         """Counts a call that was not accepted, and returns what to tell its caller."""
         failure = as_failure(error)
         name = reference.partition(":")[0]
         self._metrics.count_error(
-            name if name in self._catalog.entries else UNKNOWN_MODEL, method, failure.code
+            name if name in self._catalog.entries else UNKNOWN_MODEL, method, failure.code, calls
         )
         return failure
 

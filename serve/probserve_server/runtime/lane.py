@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 from probserve_server.compute.counter import RequestCounter
-from probserve_server.errors import Cancelled, Expired, Failure, as_failure
+from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
 from probserve_server.models.base import Kernel, Model
 from probserve_server.runtime.admission import Admission
 from probserve_server.runtime.ticket import Outcome, Ticket
@@ -16,6 +16,11 @@ from probserve_server.telemetry.metrics import CallSeries, Metrics
 # A step with fewer operations than this takes a few tenths of a millisecond, so it runs on the
 # event loop: the trip to a thread and back would cost about as much.
 _INLINE_WORK = 8e6
+
+# gRPC hands over unary calls one at a time, a few turns of the event loop apart, even when many
+# have arrived. A lane that did not let those turns pass would never see two at once.
+_QUIET_TURNS = 8
+_GATHER_TURNS = 256
 
 
 class Lane:
@@ -43,17 +48,19 @@ class Lane:
         self._thread = ThreadPoolExecutor(1, f"lane-{name}")
         self._idle = asyncio.Event()
         self._idle.set()
+        self._quiet_turns = 0
         # On a GPU even a small step can wait behind another model's large one.
         self._inline_work = 0 if model.graph.device.is_gpu else _INLINE_WORK
 
-    def submit(self, ticket: Ticket) -> None:
-        """Raises OverLimit if there is no room."""
-        self._admission.admit(ticket.job.size, ticket.bytes)
+    def submit(self, ticket: Ticket, trickles: bool) -> None:
+        """`trickles` is as in `Call`. Raises OverLimit if there is no room."""
+        self._admission.admit(ticket.calls, ticket.job.size, ticket.bytes)
         self._enqueue(ticket)
+        self._quiet_turns = 0
         if self._idle.is_set():
             self._idle.clear()
             # Not at once: calls that arrived together should all be in the first batch.
-            self._loop.call_soon(self._advance)
+            self._loop.call_soon(self._gather, _GATHER_TURNS if trickles else 0)
 
     async def drain(self) -> None:
         """Waits for the last call to end, and stops the thread. No call may be submitted after."""
@@ -65,6 +72,14 @@ class Lane:
         if queue is None:
             queue = self._queues[ticket.job.kernel] = deque()
         queue.append(ticket)
+
+    def _gather(self, turns_left: int) -> None:
+        """Lets the event loop turn for as long as it goes on delivering calls. It never sleeps."""
+        self._quiet_turns += 1
+        if turns_left and self._quiet_turns < _QUIET_TURNS:
+            self._loop.call_soon(self._gather, turns_left - 1)
+        else:
+            self._advance()
 
     def _advance(self) -> None:
         batch, width = self._take_batch()
@@ -110,14 +125,17 @@ class Lane:
         """Counts the calls whose first step this is. A kernel serves a single method."""
         method, now = batch[0].method, monotonic()
         series = self._series[method]
-        series.batch_calls.observe(len(batch))
+        calls = fresh = 0
+        for ticket in batch:
+            calls += ticket.calls
+            if not ticket.started:
+                ticket.started = True
+                fresh += ticket.calls
+                series.queue_time.observe(now - ticket.arrived, ticket.calls)
+        series.batch_calls.observe(calls)
         series.batch_rows.observe(width)
-        fresh = [ticket for ticket in batch if not ticket.started]
         if fresh:
-            self._counter.add(self._slots[method], len(fresh))
-        for ticket in fresh:
-            ticket.started = True
-            series.queue_time.observe(now - ticket.arrived)
+            self._counter.add(self._slots[method], fresh)
 
     def _step_off_loop(self, batch: list[Ticket]) -> None:
         """Runs on the lane's thread."""
@@ -140,14 +158,16 @@ class Lane:
 
     def _finish(self, ticket: Ticket, outcome: Outcome, now: float) -> None:
         job = ticket.job
-        self._admission.release(job.size, ticket.bytes)
+        self._admission.release(ticket.calls, job.size, ticket.bytes)
         if isinstance(outcome, Failure):
-            self._metrics.count_error(self.name, ticket.method, outcome.code)
+            # A stack with a bad row is run again call by call, and its errors are counted then.
+            if ticket.calls == 1 or not isinstance(outcome, InvalidInput):
+                self._metrics.count_error(self.name, ticket.method, outcome.code, ticket.calls)
         else:
             outcome["version"] = self.version
             series = self._series[ticket.method]
             series.size.inc(job.size - job.unused)
-            series.latency.observe(now - ticket.arrived)
+            series.latency.observe(now - ticket.arrived, ticket.calls)
         ticket.on_outcome(outcome, job.answer_bytes)
 
 

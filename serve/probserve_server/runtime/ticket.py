@@ -15,6 +15,8 @@ class Ticket:
     """Times are from `time.monotonic`. The callbacks run on the event loop, and must not raise."""
 
     method: str
+    calls: int
+    """How many calls it stands for: more than one for a stack."""
     job: Job
     bytes: int
     arrived: float
@@ -23,5 +25,13 @@ class Ticket:
     """Called exactly once, with the outcome and a bound on its size in bytes."""
     on_progress: Callable[[Outputs], None] | None = None
     started: bool = False
-    cancelled: bool = False
-    """Set by the caller's side. The lane then drops the call before its next step."""
+    """Whether it has been counted."""
+    _cancellations: int = 0
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancellations >= self.calls
+
+    def cancel(self) -> None:
+        """Gives up one of its calls. Once all are, the lane drops it before its next step."""
+        self._cancellations += 1

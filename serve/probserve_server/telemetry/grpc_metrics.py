@@ -1,6 +1,8 @@
 """The `grpc_server_*` series, named and labelled as go-grpc-middleware has them."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter
+
+from probserve_server.telemetry.histogram import Histogram
 
 SECONDS = (
     *(0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
@@ -30,8 +32,8 @@ class GrpcMetrics:
             "grpc_server_handling_seconds",
             "Time from an RPC's start to its end.",
             labels,
-            buckets=SECONDS,
-            registry=registry,
+            SECONDS,
+            registry,
         )
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from probserve_server.compute.counter import RequestCounter
 from probserve_server.compute.xla import Buckets
 from probserve_server.telemetry.grpc_metrics import SECONDS, GrpcMetrics
+from probserve_server.telemetry.histogram import Histogram
 
 UNKNOWN_MODEL = "(unknown)"
 """Stands for every name that is not loaded. No model can have it."""
@@ -21,7 +22,7 @@ _BATCH_SIZES = tuple(2**power for power in range(13))
 
 
 class Metrics:
-    """Safe from any thread."""
+    """Written by the event loop, and read by the ops port's threads."""
 
     def __init__(self, counter: RequestCounter) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -35,7 +36,7 @@ class Metrics:
             return Counter(f"probserve_{name}", meaning, labels, registry=registry)
 
         def spread(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(f"probserve_{name}", meaning, call, buckets=buckets, registry=registry)
+            return Histogram(f"probserve_{name}", meaning, call, buckets, registry)
 
         self.errors = count("errors", "Calls that were refused or that failed.", *call, "code")
         self.sizes = {
@@ -58,8 +59,8 @@ class Metrics:
             registry=registry,
         )
 
-    def count_error(self, model: str, method: str, code: str) -> None:
-        self.errors.labels(model, method, code).inc()
+    def count_error(self, model: str, method: str, code: str, calls: int) -> None:
+        self.errors.labels(model, method, code).inc(calls)
 
     def expect_errors(self, model: str, method: str) -> None:
         """Starts the error series at zero, so that the first error shows in `rate()`."""

@@ -167,18 +167,22 @@ class StreamSampleResponse(_message.Message):
 class MultiplexRequest(_message.Message):
     __slots__ = ("calls", "cancel")
     class Call(_message.Message):
-        __slots__ = ("id", "timeout_seconds", "score", "sample", "responsibilities")
+        __slots__ = ("id", "timeout_seconds", "score", "sample", "responsibilities", "count", "seeds")
         ID_FIELD_NUMBER: _ClassVar[int]
         TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
         SCORE_FIELD_NUMBER: _ClassVar[int]
         SAMPLE_FIELD_NUMBER: _ClassVar[int]
         RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        SEEDS_FIELD_NUMBER: _ClassVar[int]
         id: int
         timeout_seconds: float
         score: ScoreRequest
         sample: SampleRequest
         responsibilities: ResponsibilitiesRequest
-        def __init__(self, id: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., score: _Optional[_Union[ScoreRequest, _Mapping]] = ..., sample: _Optional[_Union[SampleRequest, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesRequest, _Mapping]] = ...) -> None: ...
+        count: int
+        seeds: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, id: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., score: _Optional[_Union[ScoreRequest, _Mapping]] = ..., sample: _Optional[_Union[SampleRequest, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesRequest, _Mapping]] = ..., count: _Optional[int] = ..., seeds: _Optional[_Iterable[int]] = ...) -> None: ...
     CALLS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     calls: _containers.RepeatedCompositeFieldContainer[MultiplexRequest.Call]
@@ -195,18 +199,20 @@ class MultiplexResponse(_message.Message):
         message: str
         def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
     class Reply(_message.Message):
-        __slots__ = ("id", "error", "score", "sample", "responsibilities")
+        __slots__ = ("id", "error", "score", "sample", "responsibilities", "count")
         ID_FIELD_NUMBER: _ClassVar[int]
         ERROR_FIELD_NUMBER: _ClassVar[int]
         SCORE_FIELD_NUMBER: _ClassVar[int]
         SAMPLE_FIELD_NUMBER: _ClassVar[int]
         RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
         id: int
         error: MultiplexResponse.Error
         score: ScoreResponse
         sample: SampleResponse
         responsibilities: ResponsibilitiesResponse
-        def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[MultiplexResponse.Error, _Mapping]] = ..., score: _Optional[_Union[ScoreResponse, _Mapping]] = ..., sample: _Optional[_Union[SampleResponse, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesResponse, _Mapping]] = ...) -> None: ...
+        count: int
+        def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[MultiplexResponse.Error, _Mapping]] = ..., score: _Optional[_Union[ScoreResponse, _Mapping]] = ..., sample: _Optional[_Union[SampleResponse, _Mapping]] = ..., responsibilities: _Optional[_Union[ResponsibilitiesResponse, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
     REPLIES_FIELD_NUMBER: _ClassVar[int]
     CLOSING_FIELD_NUMBER: _ClassVar[int]
     replies: _containers.RepeatedCompositeFieldContainer[MultiplexResponse.Reply]

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from probserve_server.bundle.reading import Bundle
-from probserve_server.compute.graph import Graph
+from probserve_server.compute.graph import Graph, Program
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.limits import Limits
-from probserve_server.models import inputs
+from probserve_server.models import inputs, noise
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
-from probserve_server.models.policy.network import Network
+from probserve_server.models.policy.network import Activations, Network
 from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
 from probserve_server.models.rows import VALID, RowJob, RowKernel
 
@@ -34,16 +34,15 @@ class Policy(Model):
         self.graph = graph
         self._network = Network(spec, bundle, graph)
         self._head: Head = (
-            CategoricalHead(spec.head, self._network, graph)
+            CategoricalHead(spec.actions, spec.head.alpha)
             if isinstance(spec.head, CategoricalSpec)
-            else GaussianHead(spec.head, self._network, bundle, graph)
+            else GaussianHead(spec, spec.head, bundle, graph)
         )
         self.options = {
             SCORE: self._head.options,
             SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
         }
-        self._score = self._build_score()
-        self._sample = self._build_sample()
+        self._build_kernels()
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         observations = inputs.finite_matrix("given", call.given, self.spec.observations)
@@ -64,44 +63,53 @@ class Policy(Model):
         self.run(Call("", SAMPLE, given=given))
         self.run(Call("", SCORE, np.zeros(self.spec.row_shapes()[0].width), given))
 
-    def _build_score(self) -> RowKernel:
-        head = self._head
-        feeds = [head.actions, self._network.observations, *head.extra_inputs]
-        outputs = self._with_state({"log_prob": head.log_prob(head.actions)}, head.entropy)
-        return self._kernel(self.graph.program(feeds, outputs), row_bytes=24)
+    def _build_kernels(self) -> None:
+        count, width = self.spec.actions, self.spec.row_shapes()[0].width
+        state = (np.zeros((1, self.spec.observations)), *self._head.read_extras({}, "", 1))
+        score = self._program(self._score_rows, self._head.read_actions(np.zeros(width)), *state)
+        sample = self._program(self._sample_rows, np.zeros((1, count)), _GREEDY, *state)
 
-    def _build_sample(self) -> RowKernel:
-        head = self._head
-        randomness = self.graph.input(np.float64, None, self.spec.actions)
-        temperature = self.graph.input(np.float64, None, 1)
-        greedy = tf.equal(temperature, 0)
-        outputs = head.sample(randomness, temperature, greedy)
-        outputs["log_prob"] = head.log_prob(outputs["values"])
-        outputs["sampling_log_prob"] = tf.where(
-            tf.squeeze(greedy, 1), np.float64(0), outputs["sampling_log_prob"]
-        )
-        program = self.graph.program(
-            [randomness, temperature, self._network.observations, *head.extra_inputs],
-            self._with_state(outputs, head.entropy + outputs["log_prob"]),
-        )
+        def draw(keys: Array, *rows: Array) -> Outputs:
+            return sample(noise.uniform(keys, count), *rows)
 
-        def run(keys: Array, *rows: Array) -> Outputs:
-            return program(head.noise(keys), *rows)
-
-        return self._kernel(run, row_bytes=48 + 16 * self.spec.row_shapes()[0].width)
-
-    def _with_state(self, outputs: dict[str, Tensor], finite: Tensor) -> dict[str, Tensor]:
-        """Adds what depends on the observation alone. A row is valid if `finite` is, there."""
-        outputs = outputs | {"entropy": self._head.entropy}
-        if self._network.state_value is not None:
-            outputs["state_value"] = self._network.state_value
-            finite += self._network.state_value
-        return outputs | {VALID: tf.math.is_finite(finite)}
-
-    def _kernel(self, run: Callable[..., Outputs], row_bytes: int) -> RowKernel:
         work = self._network.work
         budget = max(1, min(_STEP_ROWS, int(_STEP_WORK / work)))
-        return RowKernel(run, budget, work, row_bytes, _OVERFLOW)
+        self._score = RowKernel(score, budget, work, 24, _OVERFLOW)
+        self._sample = RowKernel(draw, budget, work, 32 + 16 * width, _OVERFLOW)
+
+    def _program(self, build: Callable[..., Outputs], *examples: Array) -> Program:
+        """For any number of rows like the `examples`."""
+        feeds = [self.graph.input(array.dtype, None, *array.shape[1:]) for array in examples]
+        return self.graph.program(feeds, build(*feeds))
+
+    def _score_rows(self, actions: Tensor, observations: Tensor, *extras: Tensor) -> Outputs:
+        network = self._network(observations)
+        policy = self._head.distribution(network, *extras)
+        return _with_state({"log_prob": policy.log_prob(actions)}, network, policy.entropy, 0.0)
+
+    def _sample_rows(
+        self, uniform: Tensor, temperature: Tensor, observations: Tensor, *extras: Tensor
+    ) -> Outputs:
+        network = self._network(observations)
+        policy = self._head.distribution(network, *extras)
+        greedy = tf.equal(temperature, 0)
+        values, tempered = policy.sample(uniform, temperature, greedy)
+        outputs = {
+            "values": values,
+            "actions": self._head.bounded(values),
+            "log_prob": policy.log_prob(values),
+            "sampling_log_prob": tf.where(tf.squeeze(greedy, 1), np.float64(0), tempered),
+        }
+        return _with_state(outputs, network, policy.entropy, outputs["log_prob"])
+
+
+def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite: Tensor) -> Outputs:
+    """Adds what depends on the observation alone. Where it or `finite` overflows, so does the row."""
+    outputs = outputs | {"entropy": entropy}
+    if network.state_value is not None:
+        outputs["state_value"] = network.state_value
+        finite += network.state_value
+    return outputs | {VALID: tf.math.is_finite(finite + entropy)}
 
 
 def _temperature(draws: Draws) -> Array:

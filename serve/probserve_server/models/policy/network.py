@@ -1,6 +1,7 @@
 """A policy's layers: observations in; the actor's output and the critic's value out."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -9,48 +10,67 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import FileError
+from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import PolicySpec
 
 
+class Dense:
+    def __init__(self, name: str, inputs: int, outputs: int, bundle: Bundle, graph: Graph) -> None:
+        self._kernel = graph.weight(bundle.weight(f"{name}.kernel", np.float32, inputs, outputs))
+        self._bias = graph.weight(bundle.weight(f"{name}.bias", np.float32, outputs))
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return tf.nn.bias_add(inputs @ self._kernel, self._bias)
+
+
+@dataclass(frozen=True)
+class Activations:
+    features: Tensor
+    """The actor's last hidden layer, float32."""
+    output: Tensor
+    """The logits or the mean, float64 [rows, actions]."""
+    state_value: Tensor | None
+    """float64 [rows], if there is a critic."""
+
+
 class Network:
-    """The graph from `observations`, float64 [rows, inputs]. The layers work in float32."""
+    """Takes float64 [rows, inputs], and normalises them. The layers work in float32."""
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
-        self._bundle = bundle
-        self._graph = graph
         self._activation: Callable[[Tensor], Tensor] = (
             tf.identity if spec.activation == "linear" else getattr(tf.nn, spec.activation)
         )
-        self.work = 0
+        self._actor, self._critic = (
+            [Dense(f"{role}.{i}", *shape, bundle, graph) for i, shape in enumerate(pairwise(sizes))]
+            for role, sizes in (("actor", spec.actor_sizes), ("critic", spec.critic_sizes))
+        )
+        self._statistics = _read_statistics(spec, bundle)
+        self._clip = spec.normalization.clip if spec.normalization else None
+        shapes = (*pairwise(spec.actor_sizes), *pairwise(spec.critic_sizes))
+        self.work = sum(2 * inputs * outputs for inputs, outputs in shapes)
         """Floating-point operations per row."""
-        self.observations = graph.input(np.float64, None, spec.observations)
-        inputs = tf.cast(self._normalized(spec), tf.float32)
-        self.features, self.output = self._chain("actor", inputs, spec.actor_sizes)
-        """The last hidden layer; and the logits or the mean, float64 [rows, actions]."""
-        self.state_value: Tensor | None = None
-        if spec.critic_sizes:
-            self.state_value = tf.squeeze(self._chain("critic", inputs, spec.critic_sizes)[1], 1)
 
-    def dense(self, name: str, inputs: Tensor, outputs: int) -> Tensor:
-        kernel = self._bundle.weight(f"{name}.kernel", np.float32, inputs.shape[1], outputs)
-        bias = self._bundle.weight(f"{name}.bias", np.float32, outputs)
-        self.work += 2 * kernel.size
-        return tf.nn.bias_add(inputs @ self._graph.weight(kernel), self._graph.weight(bias))
+    def __call__(self, observations: Tensor) -> Activations:
+        if self._statistics:
+            observations = (observations - self._statistics[0]) / self._statistics[1]
+        if self._clip:
+            observations = tf.clip_by_value(observations, -self._clip, self._clip)
+        inputs = tf.cast(observations, tf.float32)
+        value = tf.squeeze(self._chain(self._critic, inputs)[1], 1) if self._critic else None
+        return Activations(*self._chain(self._actor, inputs), value)
 
-    def _chain(self, name: str, inputs: Tensor, sizes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        for index, (_, size) in enumerate(pairwise(sizes[:-1])):
-            inputs = self._activation(self.dense(f"{name}.{index}", inputs, size))
-        output = self.dense(f"{name}.{len(sizes) - 2}", inputs, sizes[-1])
-        return inputs, tf.cast(output, tf.float64)
+    def _chain(self, layers: list[Dense], inputs: Tensor) -> tuple[Tensor, Tensor]:
+        for layer in layers[:-1]:
+            inputs = self._activation(layer(inputs))
+        return inputs, tf.cast(layers[-1](inputs), tf.float64)
 
-    def _normalized(self, spec: PolicySpec) -> Tensor:
-        if spec.normalization is None:
-            return self.observations
-        mean = self._bundle.weight("observation.mean", np.float64, spec.observations)
-        variance = self._bundle.weight("observation.variance", np.float64, spec.observations)
-        variance = variance + spec.normalization.epsilon
-        if variance.min() <= 0:
-            raise FileError("the observations' variance plus epsilon must be above 0")
-        scaled = (self.observations - mean) / np.sqrt(variance)
-        clip = spec.normalization.clip
-        return scaled if clip is None else tf.clip_by_value(scaled, -clip, clip)
+
+def _read_statistics(spec: PolicySpec, bundle: Bundle) -> tuple[Array, Array] | None:
+    """The observations' mean and scale."""
+    if spec.normalization is None:
+        return None
+    mean = bundle.weight("observation.mean", np.float64, spec.observations)
+    variance = bundle.weight("observation.variance", np.float64, spec.observations)
+    if variance.min() + spec.normalization.epsilon <= 0:
+        raise FileError("the observations' variance plus epsilon must be above 0")
+    return mean, np.sqrt(variance + spec.normalization.epsilon)

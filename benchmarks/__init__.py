@@ -1,0 +1,1 @@
+"""`make bench`: probserve beside its peers, and a full-size language model."""

@@ -1,0 +1,133 @@
+"""Starting each server on one core. Ports are fixed, since the network namespace is ours."""
+
+import json
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from benchmarks.callers import INFER, infer_request
+from benchmarks.processes import ROOT, SERVER_CORE, WORK, Running, module, started
+from benchmarks.workloads import COLUMNS, POLICY_SIZES, Inputs
+
+MODELS = WORK / "models"
+
+_ADAPTERS = ROOT / "benchmarks/peers"
+_PEER_ENV = {"BENCH_MODELS": MODELS, "PYTHONPATH": _ADAPTERS}
+_VARIANTS = ("policy", "policy-batched", "mixture", "mixture-batched")
+_TRITON_TENSORS = {
+    "policy": (("FP32", POLICY_SIZES[0]), {"actions": "INT64", "log_prob": "FP32"}),
+    "mixture": (("FP64", COLUMNS), {"log_prob": "FP64"}),
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    running: Running
+
+    @property
+    def pid(self) -> int:
+        return self.running.process.pid
+
+
+@contextmanager
+def probserve(*models: str, cores: Sequence[int] = SERVER_CORE) -> Iterator[Server]:
+    """With every default: metrics and validation are on."""
+    flags = [flag for name in models for flag in ("--model", f"{name}={MODELS / name}")]
+    with started("probserve", module("probserve_server", "serve", *flags), cores) as running:
+        running.wait_until(lambda: "Try:" in running.log.read_text())
+        yield Server("127.0.0.1:50051", running)
+
+
+@contextmanager
+def triton(port: int) -> Iterator[Server]:
+    env = WORK / "triton"
+    (home,) = env.glob("lib/*/site-packages/pytriton/tritonserver")
+    stub = (
+        home
+        / "python_backend_stubs"
+        / sysconfig.get_python_version()
+        / "triton_python_backend_stub"
+    )
+    if not (installed := home / "backends/python" / stub.name).exists():
+        shutil.copy(stub, installed)
+    repository = WORK / "triton-models"
+    for name in _VARIANTS:
+        (repository / name / "1").mkdir(parents=True, exist_ok=True)
+        shutil.copy(_ADAPTERS / "triton_model.py", repository / name / "1/model.py")
+        shutil.copy(_ADAPTERS / "peer_models.py", repository / name / "1")
+        (repository / name / "config.pbtxt").write_text(_triton_config(name))
+    command = [
+        home / "bin/tritonserver",
+        f"--model-repository={repository}",
+        f"--backend-directory={home}/backends",
+    ]
+    command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
+    command += ["--allow-http=false", "--allow-metrics=false", "--log-info=false"]
+    paths = {
+        "PATH": f"{env}/bin:/usr/bin:/bin",
+        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+    }
+    with _peer(f"triton-{port}", command, port, paths) as server:
+        yield server
+
+
+def _triton_config(name: str) -> str:
+    (dtype, width), outputs = _TRITON_TENSORS[name.partition("-")[0]]
+    lines = ['backend: "python"', "max_batch_size: 1024", "instance_group { kind: KIND_CPU }"]
+    lines.append(f'input {{ name: "rows" data_type: TYPE_{dtype} dims: {width} }}')
+    lines += [f'output {{ name: "{n}" data_type: TYPE_{t} dims: 1 }}' for n, t in outputs.items()]
+    return "\n".join(lines + ["dynamic_batching { }"] * name.endswith("batched"))
+
+
+def kserve(port: int):
+    command = [WORK / "kserve/bin/python", _ADAPTERS / "kserve_server.py"]
+    return _peer("kserve", [*command, "--grpc_port", port, "--http_port", port + 1], port)
+
+
+def mlserver(port: int):
+    folder = WORK / "mlserver-models"
+    for name in _VARIANTS:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        batching = {"max_batch_size": 32, "max_batch_time": 0.05} if "batched" in name else {}
+        settings = {"name": name, "implementation": "mlserver_runtime.Runtime", **batching}
+        (folder / name / "model-settings.json").write_text(json.dumps(settings))
+    settings = {
+        "debug": False,
+        "parallel_workers": 0,
+        "metrics_endpoint": None,
+        "gzip_enabled": False,
+    }
+    settings |= {"host": "127.0.0.1", "grpc_port": port, "http_port": port + 1}
+    (folder / "settings.json").write_text(json.dumps(settings))
+    return _peer("mlserver", [WORK / "mlserver/bin/mlserver", "start", folder], port)
+
+
+def empty(port: int):
+    return _peer("empty", [sys.executable, _ADAPTERS / "empty_server.py", port], port)
+
+
+@contextmanager
+def _peer(
+    name: str, command: list[object], port: int, env: dict[str, str | Path] | None = None
+) -> Iterator[Server]:
+    address = f"127.0.0.1:{port}"
+    with started(name, command, SERVER_CORE, _PEER_ENV | (env or {})) as running:
+        for model in ("policy", "mixture"):
+            request = infer_request(model, Inputs.make(model, 1).rows[0])
+            running.wait_until(lambda request=request: _answers(address, request))
+        yield Server(address, running)
+
+
+def _answers(address: str, request: bytes) -> bool:
+    with grpc.insecure_channel(address) as channel:
+        try:
+            return bool(channel.unary_unary(INFER)(request, timeout=5))
+        except grpc.RpcError:
+            return False
