@@ -7,7 +7,7 @@ import grpc
 
 from benchmarks.processes import LOAD_CORE, WORK, cpu_seconds, pinned
 
-_CALLS = 8000
+_CALLS = 5000
 
 
 def measure_native(address: str, pid: int, path: str, request: bytes) -> dict[str, float]:

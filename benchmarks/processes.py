@@ -27,7 +27,8 @@ def pinned(command: Sequence[object], cores: Sequence[int]) -> list[str]:
 def environment(cores: Sequence[int], more: Mapping[str, object] | None = None) -> dict[str, str]:
     """BLAS picks its own best kernels, with one thread a core, and no telemetry is on."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OPENBLAS_", "TF_"))}
-    settings = {"OMP_NUM_THREADS": len(cores), "OTEL_SDK_DISABLED": "true", **(more or {})}
+    settings = {"OMP_NUM_THREADS": len(cores), "OTEL_SDK_DISABLED": "true"}
+    settings |= {"TF_CPP_MIN_LOG_LEVEL": 3, **(more or {})}
     return inherited | {name: str(value) for name, value in settings.items()}
 
 

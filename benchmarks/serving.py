@@ -20,7 +20,7 @@ from benchmarks.workloads import Inputs
 from probserve._requests import Question
 
 OURS = "probserve"
-_SECONDS = 1.5
+_SECONDS = 1.2
 
 
 @dataclass(frozen=True)

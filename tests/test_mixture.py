@@ -6,6 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import special
 
+from probserve_server.bundle.reading import Bundle
+from probserve_server.models.calls import Call
+from probserve_server.models.kinds import load_model
 from tests.support.cases import assert_near
 from tests.support.synthetic import MIXTURES, PETS, Mixture
 
@@ -160,3 +163,22 @@ def test_masks_and_series_keep_their_meaning(client):
         pd.Series({"species": 1, "weight": None}),
     ):
         assert_near(client.score("pets", rows).log_prob, np.log([0.4 * 0.1 + 0.6]), 1e-9)
+
+
+def test_each_pattern_of_gaps_is_factored_once_in_a_bounded_cache(repository, monkeypatch):
+    from probserve_server.compute.devices import Device
+    from probserve_server.models.mixture import full
+
+    factored, factorise = [], full._factorise
+    monkeypatch.setattr(
+        full, "_factorise", lambda *both: factored.append(both[1]) or factorise(*both)
+    )
+    monkeypatch.setattr(full, "PATTERN_CACHE_BYTES", 0)
+    model = load_model(Bundle(repository / "mix-offset/1"), Device("cpu", 0, 1))
+    rows = MIXTURES["offset"].rows(5000, gaps=0.5)
+    counts = []
+    for _ in range(2):
+        factored.clear()
+        model.run(Call("", "score", rows))
+        counts.append(len(factored))
+    assert 20 < min(counts) <= max(counts) <= 2**5

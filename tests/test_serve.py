@@ -90,6 +90,12 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     ("flags", "cause"),
     [
         (["--device", "gpu:99"], "there is no device gpu:99"),
+        (["--models", "ftp://x"], "expected a folder, s3:// or gs://"),
+        (["--tls-cert", cases.ROOT / "README.md"], "TLS needs both"),
+        (
+            ["--tokens", cases.ROOT / "README.md"],
+            "line 3 is not a name, a space, and an ASCII token",
+        ),
         (["--device", "tpu"], "unknown device 'tpu'"),
         (["--models", "absent"], "is not a folder"),
         (["--models", DEMO / "lm"], "is one model, not a repository"),
@@ -99,7 +105,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     ],
 )
 def test_a_mistake_in_the_flags(flags, cause):
-    assert cause in cli("serve", *flags, ok=False).stderr
+    assert cause in cli("serve", "--ops-port", 0, *flags, ok=False).stderr
 
 
 def test_a_busy_port_is_one_message(server):

@@ -55,6 +55,12 @@ class Cancelled(Failure):
     code = "Canceled"
 
 
+class Unauthenticated(Failure):
+    """The bearer token is missing or unknown."""
+
+    code = "Unauthenticated"
+
+
 class Internal(Failure):
     """A bug. The message holds only an id; the log holds the rest."""
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import grpc
 
+from probserve._errors import invalid
+
 DEFAULT_ADDRESS = "localhost:50051"
 MAX_MESSAGE_BYTES = 64 << 20
 
@@ -50,6 +52,8 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
     if not tls:
         return api.insecure_channel(address, options)
     files = Tls() if tls is True else tls
+    if bool(files.cert) != bool(files.key):
+        raise invalid("tls: a client's certificate and its key go together")
     if files.server_name:
         options.append(("grpc.ssl_target_name_override", files.server_name))
     pems = (Path(path).read_bytes() if path else None for path in (files.ca, files.key, files.cert))
@@ -57,4 +61,7 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
 
 
 def metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+    token = (token or "").strip()  # One that was read from a file ends in a newline.
+    if not (token.isascii() and token.isprintable()):
+        raise invalid("token: expected printable ASCII")
     return (("authorization", f"Bearer {token}"),) if token else ()

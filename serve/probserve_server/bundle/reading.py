@@ -1,5 +1,6 @@
 """Opening a bundle. Messages name files within the bundle only, since callers can see them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from probserve_server.bundle import manifest
 from probserve_server.bundle.layout import MANIFEST, WEIGHTS
-from probserve_server.bundle.manifest import FileEntry, R
+from probserve_server.bundle.manifest import FileEntry, Manifest, R
 from probserve_server.errors import FileError
 from probserve_server.limits import Limits
 
@@ -21,10 +22,14 @@ _STORED_TYPES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I
 class Bundle:
     """A bundle whose every file has been checked against its manifest."""
 
-    def __init__(self, folder: Path, max_bytes: int = Limits.max_bundle_bytes) -> None:
+    def __init__(
+        self, folder: Path, max_bytes: int = Limits.max_bundle_bytes, within: Path | None = None
+    ) -> None:
+        """With `within`, no file may be a link to a place outside that folder."""
         self._folder = folder
-        with _reading(MANIFEST):
-            self.manifest = manifest.parse_manifest(_read_manifest(folder / MANIFEST))
+        self._within = within
+        self._check_inside(MANIFEST)
+        self.manifest = read_manifest(folder)
         self.size = sum(entry.size for entry in self.manifest.files.values())
         if self.size > max_bytes:
             raise FileError(
@@ -32,6 +37,7 @@ class Bundle:
                 f"the limit is {max_bytes:,} (--max-bundle-bytes)"
             )
         for name, entry in self.manifest.files.items():
+            self._check_inside(name)
             with _reading(name):
                 _verify(folder / name, entry)
 
@@ -76,6 +82,11 @@ class Bundle:
         ):
             yield weights
 
+    def _check_inside(self, name: str) -> None:
+        target = Path(os.path.realpath(self._folder / name))
+        if self._within and not target.is_relative_to(os.path.realpath(self._within)):
+            raise FileError(f"{name} is a link to a place outside the repository")
+
     def _listed(self, name: str) -> Path:
         if name not in self.manifest.files:
             raise FileError(f"{MANIFEST} does not list {name}")
@@ -98,10 +109,11 @@ def _reading(name: str) -> Iterator[None]:
         raise FileError(f"{name}: {error}") from None
 
 
-def _read_manifest(path: Path) -> bytes:
-    if _size(path) > manifest.MAX_MANIFEST_BYTES:
-        raise FileError(f"{MANIFEST} is larger than {manifest.MAX_MANIFEST_BYTES:,} bytes")
-    return path.read_bytes()
+def read_manifest(folder: Path) -> Manifest:
+    with _reading(MANIFEST):
+        if _size(folder / MANIFEST) > manifest.MAX_MANIFEST_BYTES:
+            raise FileError(f"{MANIFEST} is larger than {manifest.MAX_MANIFEST_BYTES:,} bytes")
+        return manifest.parse_manifest((folder / MANIFEST).read_bytes())
 
 
 def _verify(path: Path, entry: FileEntry) -> None:

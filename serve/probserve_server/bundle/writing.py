@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from probserve_server.bundle import layout
+from probserve_server.bundle.config import read_config
 from probserve_server.bundle.layout import MANIFEST, WEIGHTS
 from probserve_server.bundle.manifest import FileEntry, Manifest, Provenance, Record
 from probserve_server.errors import FileError
@@ -59,6 +60,16 @@ def publish(draft: Draft, model_folder: Path) -> Path:
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return folder
+
+
+def prune(model_folder: Path, keep: int) -> list[int]:
+    """Deletes all but the last `keep` versions and those that the configuration names."""
+    named = read_config(model_folder).named_versions
+    old = {n: f for n, f in list(layout.versions(model_folder).items())[:-keep] if n not in named}
+    for folder in old.values():
+        # Renamed first, so that a server never sees half of it.
+        shutil.rmtree(folder.rename(folder.with_name(f".deleted-{secrets.token_hex(8)}")))
+    return list(old)
 
 
 def _write_files(draft: Draft, folder: Path) -> None:

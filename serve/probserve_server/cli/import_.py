@@ -10,6 +10,7 @@ from probserve_server.bundle import writing
 from probserve_server.bundle.writing import Draft
 from probserve_server.cli.output import working
 from probserve_server.cli.parameters import PATH, assignment, comma_list
+from probserve_server.cli.watch import watch
 from probserve_server.importers.lm import Weights, import_lm
 from probserve_server.importers.mixture import import_mixture
 from probserve_server.importers.policy import PolicyOptions, import_policy
@@ -45,12 +46,38 @@ def import_group() -> None:
     type=click.Choice(["ema", "raw"]),
     help="[default: ema, if the checkpoint has them]",
 )
-def lm(source: Path, to: Path, vocab: Path | None, weights: Weights | None) -> None:
+@click.option("--watch", "watching", is_flag=True, help="Go on, and publish each new checkpoint.")
+@click.option(
+    "--keep", type=click.IntRange(1), default=3, help="With --watch: the versions to keep."
+)
+@click.option(
+    "--poll",
+    type=click.FloatRange(0.01),
+    default=5.0,
+    metavar="SECONDS",
+    help="With --watch: how often to look.",
+)
+def lm(
+    source: Path,
+    to: Path,
+    vocab: Path | None,
+    weights: Weights | None,
+    watching: bool,
+    keep: int,
+    poll: float,
+) -> None:
     """Import an LSTM language model.
 
     SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
     """
-    _publish(lambda: import_lm(source, vocab, weights), to)
+
+    def publish(checkpoint: Path) -> None:
+        _publish(lambda: import_lm(checkpoint, vocab, weights), to)
+
+    if watching:
+        watch(source, to, publish, keep, poll)
+    else:
+        publish(source)
 
 
 @import_group.command()

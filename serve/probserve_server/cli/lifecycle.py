@@ -3,25 +3,19 @@
 import asyncio
 import gc
 import logging
+import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from probserve_server.cli.settings import DEMO, Settings
-from probserve_server.compute.cores import usable_cores
-from probserve_server.compute.counter import RequestCounter
-from probserve_server.compute.devices import Device, choose_device
-from probserve_server.errors import FileError
-from probserve_server.rpc.inference import InferenceServicer
-from probserve_server.rpc.server import RpcServer, address
-from probserve_server.runtime.dispatcher import Dispatcher
-from probserve_server.runtime.manager import Manager
-from probserve_server.runtime.repository import Repository
-from probserve_server.telemetry.metrics import Metrics
+from probserve_server.cli.assembly import Parts
+from probserve_server.cli.settings import Settings
+from probserve_server.errors import FileError, as_failure
+from probserve_server.rpc.server import address
 from probserve_server.telemetry.ops import OpsServer
 
 try:
@@ -31,81 +25,91 @@ except ImportError:
 
 _log = logging.getLogger(__name__)
 
+# How long a thread may keep Python's lock from another. The default, 5 ms, is ten policy calls.
+_SWITCH_SECONDS = 0.0005
 
-def run(settings: Settings) -> None:
-    run_loop(_serve(settings))
 
+def run(settings: Settings, ops: OpsServer, cleanup: ExitStack) -> None:
+    """Serves until SIGTERM or SIGINT, then closes `cleanup` and ends the process."""
 
-async def _serve(settings: Settings) -> None:
-    await _Server(settings).run()
+    async def serve() -> None:
+        await _Server(settings, Parts(settings, cleanup), ops).run(cleanup)
+
+    run_loop(serve())
 
 
 class _Server:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, parts: Parts, ops: OpsServer) -> None:
         self._settings = settings
-        self._threads = settings.threads or usable_cores()
-        device_for = _devices(settings.devices, self._threads)
-        counter = RequestCounter(self._threads)
-        metrics = Metrics(counter)
-        repository = Repository(settings.repository, settings.named)
-        self._manager = Manager(repository, device_for, settings.limits, counter, metrics)
-        self._catalog = self._manager.catalog
-        self._dispatcher = Dispatcher(self._catalog, settings.limits, metrics)
-        servicer = InferenceServicer(self._dispatcher, self._catalog, counter, settings.limits)
-        self._rpc = RpcServer(servicer, settings.limits, metrics.grpc)
-        self._ops = OpsServer(settings.host, settings.ops_port)
-        self._ops.registry = metrics.registry
-        self._ops.is_ready = lambda: self._ready
+        self._parts = parts
+        self._catalog = parts.manager.catalog
         self._ready = False
+        self._ops = ops
+        ops.registry = parts.metrics.registry
+        ops.is_ready = lambda: self._ready
 
-    async def run(self) -> None:
-        settings = self._settings
-        port = await self._rpc.start(settings.host, settings.port)
-        fields = {"port": port, "ops_port": self._ops.port, "threads": self._threads}
+    async def run(self, cleanup: ExitStack) -> None:
+        settings, parts = self._settings, self._parts
+        port = await parts.rpc.start(settings.host, settings.port)
+        serving = asyncio.create_task(self._load_and_watch(port))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        fields = {"port": port, "ops_port": self._ops.port, "threads": parts.threads}
         _log.info(
             "listening on %s, with %d threads",
             address(settings.host, port),
-            self._threads,
+            parts.threads,
             extra=fields,
         )
-        serving = asyncio.create_task(self._load_and_serve(port))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         await asyncio.wait([serving])
         await self._shut_down(settings.drain_delay if self._ready else 0)
-        if not serving.cancelled():
-            serving.result()
+        cleanup.close()
+        if not serving.cancelled() and isinstance(error := serving.exception(), Exception):
+            click.echo(f"Error: {as_failure(error)}", err=True)
+        # See `RpcServer.drain`. Nor should the exit wait for a load that is under way.
+        os._exit(0 if serving.cancelled() else 1)
 
-    async def _load_and_serve(self, port: int) -> None:
-        await self._manager.reconcile()
-        for name in self._settings.named:
-            for failed in self._catalog.entry(name).failed.values():
-                if not self._catalog.entry(name).default:
-                    raise FileError(f"--model {name}: {failed.error}")
-        # What exists now lives for good, and a full collection over it would stall calls.
+    async def _load_and_watch(self, port: int) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # TensorFlow's modules live for good, and a collection that walked them would stall calls.
         gc.collect()
         gc.freeze()
-        await self._set_ready(self._can_serve())
+        await self._refresh()
+        for name in self._settings.named:
+            if not (entry := self._catalog.entry(name)).default:
+                reason = next((failed.error for failed in entry.failed.values()), entry.error)
+                raise FileError(f"--model {name}: {reason}")
         self._announce(port)
-        await asyncio.Event().wait()
+        while True:
+            await asyncio.sleep(self._settings.poll)
+            try:
+                await self._refresh()
+            except Exception as error:  # A bug here must not stop what is serving.
+                as_failure(error)
 
-    def _can_serve(self) -> bool:
-        serving = {name for name, entry in self._catalog.entries.items() if entry.default}
-        return bool(serving) and serving.issuperset(self._settings.required)
+    async def _refresh(self) -> None:
+        if self._parts.tokens:
+            await asyncio.to_thread(self._parts.tokens.reload)
+        await self._parts.manager.reconcile()
+        serving = self._catalog.serving
+        if (ready := bool(serving) and serving.issuperset(self._settings.required)) != self._ready:
+            await self._set_ready(ready)
 
     async def _set_ready(self, ready: bool) -> None:
+        _log.info("ready" if ready else "not ready")
         self._ready = ready
-        await self._rpc.set_ready(ready)
+        await self._parts.rpc.set_ready(ready)
 
     async def _shut_down(self, delay: float) -> None:
         _log.info("shutting down")
         await self._set_ready(False)
         await asyncio.sleep(delay)
-        await self._rpc.stop(self._settings.drain_timeout)
+        if not await self._parts.rpc.drain(self._settings.drain_timeout):
+            _log.warning("--drain-timeout passed; the unfinished calls get UNAVAILABLE")
 
     def _announce(self, port: int) -> None:
         host = self._settings.host
-        names = sorted(name for name, entry in self._catalog.entries.items() if entry.default)
+        names = sorted(self._catalog.serving)
         where = address(host, port)
         if self._ready:
             click.echo(f"probserve is serving {', '.join(names)} on {where}")
@@ -114,7 +118,7 @@ class _Server:
             click.echo(f"probserve is listening on {where}, but is not ready without {lacking}")
         click.echo(f"Metrics: http://{address(host, self._ops.port)}/metrics")
         server = "" if (host, port) == ("127.0.0.1", 50051) else f" --server {where}"
-        if self._settings.repository == DEMO:
+        if self._settings.is_demo:
             click.echo(f'Try: {_command()} sample lm --prompt "And God said" -n 3{server}')
         elif self._ready:
             click.echo(f"Try: {_command()} models{server}")
@@ -126,12 +130,3 @@ def _command() -> str:
     if program.name != "probserve" or shutil.which("probserve") == str(program.absolute()):
         return "probserve"
     return str(program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program)
-
-
-def _devices(choices: tuple[str, ...], threads: int) -> Callable[[str], Device]:
-    """Each model's device, from flags such as `cpu` and `lm=gpu:1`."""
-    names = {"": "auto"} | {
-        choice.rpartition("=")[0]: choice.rpartition("=")[2] for choice in choices
-    }
-    devices = {model: choose_device(name, threads) for model, name in names.items()}
-    return lambda model: devices.get(model, devices[""])

@@ -53,9 +53,16 @@ def with_client(command: Command) -> Command:
         metavar="SECONDS",
         help="A deadline for each call.",
     )
+    @click.option("--token", envvar="PROBSERVE_TOKEN", show_envvar=True, help="A bearer token.")
+    @click.option("--tls", is_flag=True, help="Use TLS, and trust the system's authorities.")
+    @click.option("--tls-ca", type=FILE, help="Use TLS, and trust this PEM file.")
+    @click.option("--tls-cert", type=FILE, help="This client's PEM certificate, for mutual TLS.")
+    @click.option("--tls-key", type=FILE, help="Its PEM key.")
     @functools.wraps(command)
-    def connected(server: str, timeout: float | None, **arguments: Any) -> None:
-        with probserve.Client(server, timeout=timeout, retry_for=2) as client:
+    def connected(server: str, timeout: float | None, token: str | None, **arguments: Any) -> None:
+        wanted, *files = (arguments.pop(name) for name in ("tls", "tls_ca", "tls_cert", "tls_key"))
+        tls = probserve.Tls(*files) if any(files) else wanted
+        with probserve.Client(server, token=token, tls=tls, timeout=timeout, retry_for=2) as client:
             try:
                 command(client, **arguments)
             except probserve.Error as error:

@@ -10,13 +10,16 @@ from typing import Any
 import click
 
 from probserve_server.bundle import layout, writing
-from probserve_server.cli.parameters import PATH, Command, assignment
+from probserve_server.cli.parameters import FILE, PATH, Command, assignment
 from probserve_server.cli.settings import DEMO, Settings
 from probserve_server.errors import FileError
 from probserve_server.importers.checkpoint import is_checkpoint
 from probserve_server.importers.detect import import_any
 from probserve_server.limits import Limits
+from probserve_server.runtime.bucket import BucketRepository
+from probserve_server.runtime.repository import LocalRepository, Repository
 from probserve_server.telemetry import logs
+from probserve_server.telemetry.ops import OpsServer
 
 _PORT = click.IntRange(0, 65535)
 _SECONDS = click.FloatRange(0, 1e6)
@@ -53,7 +56,12 @@ def _limit_flags(command: Command) -> Command:
 
 
 @click.command()
-@_flag("--models", "repository", type=PATH, metavar="DIR", help="A repository: DIR/NAME/VERSION.")
+@_flag(
+    "--models",
+    "location",
+    metavar="DIR",
+    help="A repository, DIR/NAME/VERSION: a folder, s3:// or gs://.",
+)
 @_flag(
     "--model",
     "sources",
@@ -67,6 +75,19 @@ def _limit_flags(command: Command) -> Command:
     multiple=True,
     metavar="NAME",
     help="Not ready without this model. Repeatable.",
+)
+@_flag(
+    "--poll",
+    type=click.FloatRange(0.01),
+    default=1.0,
+    metavar="SECONDS",
+    help="How often to look for new versions.",
+)
+@_flag(
+    "--cache",
+    type=PATH,
+    metavar="DIR",
+    help="For downloaded versions.  [default: a temporary folder]",
 )
 @_flag("--host", default="127.0.0.1", help="The address to listen on.")
 @_flag("--port", type=_PORT, default=50051, metavar="PORT", help="For gRPC; 0 picks a free one.")
@@ -107,28 +128,88 @@ def _limit_flags(command: Command) -> Command:
     help="auto is text on a terminal.",
 )
 @_flag("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@_flag(
+    "--max-connection-age",
+    type=click.FloatRange(0.1, 2e6),
+    default=60.0,
+    metavar="SECONDS",
+    help="Clients then reconnect, and find new replicas.",
+)
+@_flag("--tls-cert", type=FILE, help="PEM certificate chain. Turns TLS on.")
+@_flag("--tls-key", type=FILE, help="Its PEM key.")
+@_flag("--tls-client-ca", type=FILE, help="Require client certificates signed by this.")
+@_flag("--tokens", type=FILE, help="Require a bearer token. One NAME TOKEN a line.")
+@_flag("--otlp-endpoint", metavar="URL", help="Send traces here, by OTLP over HTTP.")
+@_flag("--decision-log", type=PATH, metavar="DIR", help="Write each policy sample here.")
+@_flag(
+    "--decision-log-bytes",
+    type=click.IntRange(1),
+    default=64 << 20,
+    metavar="N",
+    help="Start a new file after this size.",
+)
+@_flag(
+    "--decision-log-files",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Keep only this run's last files; 0 keeps all.",
+)
 @_limit_flags
 def serve(
-    repository: Path | None, sources: tuple[str, ...], log_format: str, log_level: str, **flags: Any
+    location: str | None,
+    sources: tuple[str, ...],
+    cache: Path | None,
+    log_format: str,
+    log_level: str,
+    **flags: Any,
 ) -> None:
     """Serve models over gRPC. With neither --models nor --model, serve the demo models."""
-    if repository is not None and not repository.is_dir():
-        raise FileError(f"--models: {repository} is not a folder")
-    if repository is not None and (
-        layout.versions(repository) or (repository / layout.MANIFEST).exists()
+    if bool(flags["tls_cert"]) != bool(flags["tls_key"]) or (
+        flags["tls_client_ca"] and not flags["tls_cert"]
     ):
-        raise FileError(
-            f"{repository} is one model, not a repository; serve it with --model NAME={repository}"
-        )
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     limits = Limits(**{name: flags.pop(name) for name in _LIMITS})
+    is_demo = not (location or sources)
     with ExitStack() as cleanup:
+        # Liveness starts here, before the seconds that importing and TensorFlow take.
+        ops = cleanup.enter_context(OpsServer(flags["host"], flags["ops_port"]))
         named = _named_folders(sources, cleanup)
-        settings = Settings(repository or (None if named else DEMO), named, limits, **flags)
+        repository: Repository
+        if location and "://" in location:
+            if named:
+                raise click.UsageError("--model cannot go with a repository in a bucket")
+            repository = BucketRepository(
+                location, cache or _temporary(cleanup), limits.max_bundle_bytes
+            )
+        else:
+            repository = LocalRepository(DEMO if is_demo else _local_root(location), named)
         logs.configure(log_format, log_level)
 
         from probserve_server.cli.lifecycle import run
 
-        run(settings)
+        run(Settings(repository, tuple(named), is_demo, limits, **flags), ops, cleanup)
+
+
+def _local_root(location: str | None) -> Path | None:
+    if not location:
+        return None
+    root = Path(location)
+    if not root.is_dir():
+        raise FileError(f"--models: {root} is not a folder")
+    if any(
+        (folder / layout.MANIFEST).exists() for folder in (root, *layout.versions(root).values())
+    ):
+        raise FileError(f"{root} is one model, not a repository; serve it with --model NAME={root}")
+    return root
+
+
+def _temporary(cleanup: ExitStack) -> Path:
+    return Path(
+        cleanup.enter_context(
+            tempfile.TemporaryDirectory(prefix="probserve-", ignore_cleanup_errors=True)
+        )
+    )
 
 
 def _named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Path]:
@@ -142,9 +223,7 @@ def _named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Pa
         if _holds_bundles(source):
             folders[name] = source
         else:
-            folders[name] = Path(
-                cleanup.enter_context(tempfile.TemporaryDirectory(prefix="probserve-")), name
-            )
+            folders[name] = _temporary(cleanup) / name
             writing.publish(import_any(source), folders[name])
     return folders
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probserve_server.limits import Limits
+from probserve_server.runtime.repository import Repository
 
 DEMO = Path(__file__).parent.parent / "demo"
 
@@ -12,10 +13,13 @@ DEMO = Path(__file__).parent.parent / "demo"
 class Settings:
     """The fields after `limits` are the flags of `serve`. Times are in seconds."""
 
-    repository: Path | None
-    named: dict[str, Path]
+    repository: Repository
+    named: tuple[str, ...]
+    """The models given by `--model`, which must load."""
+    is_demo: bool
     limits: Limits
     required: tuple[str, ...]
+    poll: float
     host: str
     port: int
     ops_port: int
@@ -23,3 +27,12 @@ class Settings:
     threads: int | None
     drain_delay: float
     drain_timeout: float
+    max_connection_age: float
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_client_ca: Path | None
+    tokens: Path | None
+    otlp_endpoint: str | None
+    decision_log: Path | None
+    decision_log_bytes: int
+    decision_log_files: int

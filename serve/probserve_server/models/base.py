@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -111,6 +111,9 @@ class Model(ABC):
     """What a job's `size` counts."""
     streams = False
     """Whether Sample can report its progress."""
+
+    decisions: Callable[[Call, Outputs], Iterable[dict[str, Any]]] | None = None
+    """For a kind whose samples are decisions: describes each draw of an answered Sample."""
 
     @abstractmethod
     def prepare(self, call: Call, limits: Limits) -> Job:

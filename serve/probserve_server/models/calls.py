@@ -34,6 +34,19 @@ Outputs: TypeAlias = dict[str, Any]
 """Results by name. Each is an array with one entry per row, a list of them, `Texts` or a number."""
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Who sent a call. Either field may be empty."""
+
+    caller: str = ""
+    """The name of the caller's token."""
+    traceparent: str = ""
+    """The W3C trace context."""
+
+
+ANONYMOUS = Origin()
+
+
 @dataclass(slots=True)
 class Call:
     """One question. `options` holds only those that the caller set."""
@@ -49,5 +62,6 @@ class Call:
     """Whether its transport delivers calls one by one, so that more may be just behind it."""
     size: int = 0
     """The request's bytes."""
+    origin: Origin = ANONYMOUS
     count: int = 1
     """Above 1, it is a stack of that many calls, one a row, and `seed` is an array over them."""

@@ -8,6 +8,7 @@ from probserve import tensors
 from probserve.v1 import data_pb2
 from probserve_server.errors import InvalidInput
 from probserve_server.models.calls import Array, Call, Columns, Outputs, Payload, Texts, TokenIds
+from probserve_server.rpc.handlers import origin
 
 
 def read_call(method: str, request: Any) -> tuple[Call, bool]:
@@ -29,7 +30,7 @@ def read_call(method: str, request: Any) -> tuple[Call, bool]:
         options.pop("values", None),
         options.pop("given", None),
     )
-    return Call(model, method, values, given, options, size=reader.size), raw
+    return Call(model, method, values, given, options, size=reader.size, origin=origin.get()), raw
 
 
 def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:

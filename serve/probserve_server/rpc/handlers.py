@@ -1,4 +1,4 @@
-"""What every RPC has around it: parsing, metrics, and the mapping of failures to statuses.
+"""What every RPC has around it: its token, parsing, metrics, and failures as statuses.
 
 A servicer's method has one of three forms, by the shape of its RPC:
 
@@ -9,6 +9,7 @@ A servicer's method has one of three forms, by the shape of its RPC:
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
@@ -18,20 +19,28 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError
 
 from probserve_server.errors import InvalidInput, as_failure
+from probserve_server.models.calls import ANONYMOUS, Origin
 from probserve_server.rpc import statuses
+from probserve_server.rpc.tokens import Tokens
 from probserve_server.telemetry.grpc_metrics import GrpcMetrics, RpcSeries
 
 Send = Callable[[Any], Awaitable[None]]
+
+origin = ContextVar("origin", default=ANONYMOUS)
+"""Who sent the RPC that the current task is serving."""
 
 # A client cancels when its own clock says that the deadline has come, just before ours does.
 _DEADLINE_SLACK = 0.02
 
 
 class Handlers:
-    """Adds services to a server, and knows how many of their RPCs are open."""
+    """Adds services to a server. With `tokens`, each of their RPCs needs one."""
 
-    def __init__(self, server: grpc.aio.Server, metrics: GrpcMetrics) -> None:
-        self.open_rpcs = 0
+    def __init__(
+        self, server: grpc.aio.Server, metrics: GrpcMetrics, tokens: Tokens | None, traced: bool
+    ) -> None:
+        self._tokens = tokens
+        self._reads_metadata = traced or tokens is not None
         self._server = server
         self._metrics = metrics
 
@@ -61,13 +70,16 @@ class Handlers:
         else:
             shape, make, run = "unary", grpc.unary_unary_rpc_method_handler, _Rpc.unary
         series = RpcSeries(self._metrics, shape, service.full_name, method.name)
-        rpc = _Rpc(method, getattr(servicer, method.name), series)
+        rpc = _Rpc(
+            method, getattr(servicer, method.name), series, self._origin if self._tokens else None
+        )
 
         async def handle(data: Any, context: Any) -> bytes | None:
             started, code = monotonic(), "OK"
             series.started.inc()
-            self.open_rpcs += 1
             try:
+                if self._reads_metadata:
+                    origin.set(self._origin(context))
                 return await run(rpc, data, context)
             except (asyncio.CancelledError, grpc.aio.BaseError):
                 code = "DeadlineExceeded" if deadline_passed(context) else "Canceled"
@@ -79,11 +91,15 @@ class Handlers:
                 context.set_details(statuses.message(failure))
                 return None
             finally:
-                self.open_rpcs -= 1
                 series.handled[code].inc()
                 series.seconds.observe(monotonic() - started)
 
         return make(handle)
+
+    def _origin(self, context: Any) -> Origin:
+        metadata = dict(context.invocation_metadata() or ())
+        caller = self._tokens.caller(metadata.get("authorization", "")) if self._tokens else ""
+        return Origin(caller, metadata.get("traceparent", ""))
 
 
 def deadline_passed(context: Any) -> bool:
@@ -94,7 +110,14 @@ def deadline_passed(context: Any) -> bool:
 class _Rpc:
     """One RPC, from bytes to bytes. gRPC's own parsing would report bad bytes as our fault."""
 
-    def __init__(self, method: MethodDescriptor, serve: Any, series: RpcSeries) -> None:
+    def __init__(
+        self,
+        method: MethodDescriptor,
+        serve: Any,
+        series: RpcSeries,
+        authenticate: Callable[[Any], object] | None,
+    ) -> None:
+        self._authenticate = authenticate
         self._request_type = message_factory.GetMessageClass(method.input_type)
         self._serve = serve
         self._series = series
@@ -112,6 +135,8 @@ class _Rpc:
 
     async def _requests(self, context: Any) -> AsyncIterator[Any]:
         while isinstance(data := await context.read(), bytes):
+            if self._authenticate:  # A token can be revoked while its stream is open.
+                self._authenticate(context)
             yield self._parse(data)
 
     def _sender(self, context: Any) -> Send:

@@ -26,7 +26,9 @@ class InferenceServicer:
     ) -> None:
         self.streams: set[MultiplexStream] = set()
         self.closing = False
-        self._dispatcher = dispatcher
+        self.unfinished = 0
+        """Accepted RPCs, other than `Multiplex`, whose answers are not yet wholly sent."""
+        self.dispatcher = dispatcher
         self._catalog = catalog
         self._counter = counter
         self._limits = limits
@@ -52,7 +54,7 @@ class InferenceServicer:
             running.cancel()
 
     async def Multiplex(self, requests: AsyncIterator[Any], context: Any, send: Send) -> None:
-        stream = MultiplexStream(self._dispatcher, self._limits.max_message_bytes)
+        stream = MultiplexStream(self.dispatcher, self._limits.max_message_bytes)
         if self.closing:
             stream.outbox.announce_closing()
         self.streams.add(stream)
@@ -69,6 +71,9 @@ class InferenceServicer:
 
     async def GetStats(self, request: models_pb2.GetStatsRequest, context: Any) -> Any:
         return descriptions.get_stats(self._counter.counts())
+
+    def _rpc_ended(self, _: object) -> None:
+        self.unfinished -= 1
 
     async def _answer(self, method: str, request: Any, context: Any, response: Any) -> Any:
         codec.write_outputs(response, *await self._run(method, request, context))
@@ -93,9 +98,11 @@ class InferenceServicer:
             call.stream, call.trickles = on_progress is not None, True
             remaining = context.time_remaining()
             deadline = math.inf if remaining is None else monotonic() + remaining
-            ticket = self._dispatcher.submit(call, deadline, deliver, on_progress)
+            ticket = self.dispatcher.submit(call, deadline, deliver, on_progress)
         except Exception as error:
-            raise self._dispatcher.refusal(request.model, method, error) from None
+            raise self.dispatcher.refusal(request.model, method, error) from None
+        self.unfinished += 1
+        context.add_done_callback(self._rpc_ended)
         try:
             outcome = await future
         except asyncio.CancelledError:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -14,6 +15,7 @@ from probserve_server.errors import SetupError
 from probserve_server.limits import Limits
 from probserve_server.rpc.handlers import Handlers, Send
 from probserve_server.rpc.inference import InferenceServicer
+from probserve_server.rpc.tokens import Tokens
 from probserve_server.telemetry.grpc_metrics import GrpcMetrics
 
 _INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["InferenceService"]
@@ -26,6 +28,17 @@ _PENDING_RPCS = 1 << 20
 # call by call, and gRPC's own is higher: enough for any message of packed calls.
 _PACKING_BYTES = 2 << 20
 _CLOSING_SECONDS = 1.0
+_DELIVERY_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Edge:
+    """How connections are treated."""
+
+    credentials: grpc.ServerCredentials | None
+    tokens: Tokens | None
+    traced: bool
+    max_connection_age: float
 
 
 class _ReflectionServicer:
@@ -41,8 +54,11 @@ class _ReflectionServicer:
 
 
 class RpcServer:
-    def __init__(self, servicer: InferenceServicer, limits: Limits, metrics: GrpcMetrics) -> None:
+    def __init__(
+        self, servicer: InferenceServicer, limits: Limits, metrics: GrpcMetrics, edge: Edge
+    ) -> None:
         self._servicer = servicer
+        self._credentials = edge.credentials
         self._server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", limits.max_message_bytes + _PACKING_BYTES),
@@ -50,11 +66,13 @@ class RpcServer:
                 ("grpc.server.max_pending_requests", _PENDING_RPCS),
                 ("grpc.server.max_pending_requests_hard_limit", _PENDING_RPCS),
                 ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+                # Reconnecting makes a client look its target up again, and find new replicas.
+                ("grpc.max_connection_age_ms", int(1000 * edge.max_connection_age)),
                 # Otherwise a second server on the port would silently take half of the calls.
                 ("grpc.so_reuseport", 0),
             ]
         )
-        self._handlers = Handlers(self._server, metrics)
+        self._handlers = Handlers(self._server, metrics, edge.tokens, edge.traced)
         self._handlers.add(_INFERENCE, servicer)
         self._handlers.add(_REFLECTION, _ReflectionServicer())
         self._health = health.aio.HealthServicer()
@@ -63,7 +81,10 @@ class RpcServer:
     async def start(self, host: str, port: int) -> int:
         """Listens, as not ready, and returns the port."""
         try:
-            port = self._server.add_insecure_port(address(host, port))
+            if self._credentials is None:
+                port = self._server.add_insecure_port(address(host, port))
+            else:
+                port = self._server.add_secure_port(address(host, port), self._credentials)
         except RuntimeError:
             raise SetupError(
                 f"cannot listen on {host} port {port}; choose another with --port or --host"
@@ -77,8 +98,12 @@ class RpcServer:
         for name in ("", _INFERENCE.full_name):
             await self._set_health(name, ready)
 
-    async def stop(self, timeout: float) -> None:
-        """Asks streaming clients to move, and gives accepted calls `timeout` seconds to end."""
+    async def drain(self, timeout: float) -> bool:
+        """Moves clients away, and gives accepted calls `timeout` seconds. True if all ended.
+
+        The process should then just exit. gRPC's own `stop` answers CANCELLED to the calls that
+        it has not yet handed over, while a closed socket tells them UNAVAILABLE, which is retried.
+        """
         deadline = time.monotonic() + timeout
         await self._set_health(_ACCEPTING, False)
         servicer = self._servicer
@@ -88,10 +113,16 @@ class RpcServer:
         await _until(
             lambda: not servicer.streams, min(deadline, time.monotonic() + _CLOSING_SECONDS)
         )
-        for stream in servicer.streams:
+        servicer.dispatcher.accepting = False
+        for stream in (streams := set(servicer.streams)):
             stream.close()
-        await _until(lambda: not self._handlers.open_rpcs, deadline)
-        await self._server.stop(0.2)
+
+        def drained() -> bool:
+            return not servicer.unfinished and streams.isdisjoint(servicer.streams)
+
+        await _until(drained, deadline)
+        await asyncio.sleep(_DELIVERY_SECONDS)
+        return drained()
 
     async def _set_health(self, name: str, good: bool) -> None:
         statuses = health_pb2.HealthCheckResponse

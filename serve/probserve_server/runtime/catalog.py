@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from probserve_server.bundle.config import ModelConfig
 from probserve_server.bundle.manifest import Manifest
 from probserve_server.errors import Failure, InvalidInput, NotFound, Unavailable
 from probserve_server.runtime.admission import Admission
@@ -33,6 +34,8 @@ class Entry:
     loading: int | None = None
     default: int = 0
     """The version behind the bare name; 0 for none."""
+    config: ModelConfig | None = None
+    """The last configuration that could be read."""
     labels: dict[str, int] = field(default_factory=dict)
     error: str = ""
     tried: bool = False
@@ -60,6 +63,11 @@ class Catalog:
             for entry in self.entries.values()
             for reference, lane in entry.routes().items()
         }
+
+    @property
+    def serving(self) -> set[str]:
+        """The models whose bare name is answered."""
+        return {name for name, entry in self.entries.items() if entry.default}
 
     def lane(self, reference: str) -> Lane:
         """The lane for `name`, `name:3` or `name:label`."""

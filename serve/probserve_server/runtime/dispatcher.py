@@ -49,8 +49,7 @@ class Dispatcher:
         answer_bytes = job.answer_bytes + _ENVELOPE_BYTES
         self._limits.check_message("the answer could take", answer_bytes)
         ticket = Ticket(
-            call.method,
-            call.count,
+            call,
             job,
             call.size + answer_bytes,
             now,

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
-from probserve_server.compute.counter import RequestCounter
 from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
 from probserve_server.models.base import Kernel, Model
 from probserve_server.runtime.admission import Admission
 from probserve_server.runtime.ticket import Outcome, Ticket
-from probserve_server.telemetry.metrics import CallSeries, Metrics
+from probserve_server.telemetry.instruments import Finished, Instruments
+from probserve_server.telemetry.metrics import CallSeries
 
 # A step with fewer operations than this takes a few tenths of a millisecond, so it runs on the
 # event loop: the trip to a thread and back would cost about as much.
@@ -32,15 +32,15 @@ class Lane:
         version: int,
         model: Model,
         admission: Admission,
-        counter: RequestCounter,
-        metrics: Metrics,
+        instruments: Instruments,
     ) -> None:
         self.name = name
         self.version = version
         self.model = model
         self._admission = admission
-        self._counter = counter
-        self._metrics = metrics
+        self._counter = counter = instruments.counter
+        self._metrics = metrics = instruments.metrics
+        self._recorders = instruments.recorders
         self._slots = {method: counter.register(name, method) for method in model.options}
         self._series = {m: CallSeries(metrics, name, m, model.unit) for m in model.options}
         self._queues: dict[Kernel, deque[Ticket]] = {}
@@ -54,7 +54,7 @@ class Lane:
 
     def submit(self, ticket: Ticket, trickles: bool) -> None:
         """`trickles` is as in `Call`. Raises OverLimit if there is no room."""
-        self._admission.admit(ticket.calls, ticket.job.size, ticket.bytes)
+        self._admission.admit(ticket.call.count, ticket.job.size, ticket.bytes)
         self._enqueue(ticket)
         self._quiet_turns = 0
         if self._idle.is_set():
@@ -123,15 +123,15 @@ class Lane:
 
     def _begin(self, batch: list[Ticket], width: int) -> None:
         """Counts the calls whose first step this is. A kernel serves a single method."""
-        method, now = batch[0].method, monotonic()
+        method, now = batch[0].call.method, monotonic()
         series = self._series[method]
         calls = fresh = 0
         for ticket in batch:
-            calls += ticket.calls
+            calls += ticket.call.count
             if not ticket.started:
                 ticket.started = True
-                fresh += ticket.calls
-                series.queue_time.observe(now - ticket.arrived, ticket.calls)
+                fresh += ticket.call.count
+                series.queue_time.observe(now - ticket.arrived, ticket.call.count)
         series.batch_calls.observe(calls)
         series.batch_rows.observe(width)
         if fresh:
@@ -157,18 +157,26 @@ class Lane:
         self._continue()
 
     def _finish(self, ticket: Ticket, outcome: Outcome, now: float) -> None:
-        job = ticket.job
-        self._admission.release(ticket.calls, job.size, ticket.bytes)
+        call, job = ticket.call, ticket.job
+        self._admission.release(call.count, job.size, ticket.bytes)
+        # A stack with a bad row is run again call by call, and is accounted for then.
+        if call.count == 1 or not isinstance(outcome, InvalidInput):
+            self._account(ticket, outcome, now - ticket.arrived)
+        ticket.on_outcome(outcome, job.answer_bytes)
+
+    def _account(self, ticket: Ticket, outcome: Outcome, seconds: float) -> None:
+        call, rows = ticket.call, ticket.job.size - ticket.job.unused
         if isinstance(outcome, Failure):
-            # A stack with a bad row is run again call by call, and its errors are counted then.
-            if ticket.calls == 1 or not isinstance(outcome, InvalidInput):
-                self._metrics.count_error(self.name, ticket.method, outcome.code, ticket.calls)
+            self._metrics.count_error(self.name, call.method, outcome.code, call.count)
         else:
             outcome["version"] = self.version
-            series = self._series[ticket.method]
-            series.size.inc(job.size - job.unused)
-            series.latency.observe(now - ticket.arrived, ticket.calls)
-        ticket.on_outcome(outcome, job.answer_bytes)
+            series = self._series[call.method]
+            series.size.inc(rows)
+            series.latency.observe(seconds, call.count)
+        for record in self._recorders:
+            _attempt(
+                record, Finished(self.name, self.version, self.model, call, outcome, rows, seconds)
+            )
 
 
 def _step(batch: list[Ticket]) -> None:

@@ -1,105 +1,168 @@
-"""Brings what serves into line with the repository."""
+"""Brings what serves into line with the repository. Nothing stops until its successor is warm."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
-from probserve_server.bundle.manifest import Manifest
-from probserve_server.bundle.reading import Bundle
-from probserve_server.compute.counter import RequestCounter
-from probserve_server.compute.devices import Device
-from probserve_server.errors import FileError, as_failure
+from probserve_server.bundle.config import CONFIG, ModelConfig
+from probserve_server.errors import Unavailable, as_failure
 from probserve_server.limits import Limits
-from probserve_server.models.base import Model
-from probserve_server.models.kinds import load_model
 from probserve_server.runtime.admission import Admission, Load
 from probserve_server.runtime.catalog import Catalog, Entry, Failed, Serving
 from probserve_server.runtime.lane import Lane
-from probserve_server.runtime.repository import Candidate, Listing, Repository
-from probserve_server.telemetry.metrics import Metrics
+from probserve_server.runtime.loader import Loader, return_memory
+from probserve_server.runtime.repository import Candidate, Listing
+from probserve_server.telemetry.instruments import Instruments
 
 _log = logging.getLogger(__name__)
 
 
 class Manager:
-    """Loads run on one thread of their own, so that they never hold up a call."""
-
-    def __init__(
-        self,
-        repository: Repository,
-        device_for: Callable[[str], Device],
-        limits: Limits,
-        counter: RequestCounter,
-        metrics: Metrics,
-    ) -> None:
+    def __init__(self, loader: Loader, limits: Limits, instruments: Instruments) -> None:
         self.catalog = Catalog()
-        self.load = Load()
-        """The accepted and unfinished calls of all models."""
-        self._repository = repository
-        self._device_for = device_for
+        self.retiring: set[asyncio.Task[None]] = set()
+        """Each ends when a version that was replaced has been freed."""
+        self._loader = loader
         self._limits = limits
-        self._counter = counter
-        self._metrics = metrics
-        self._thread = ThreadPoolExecutor(1, "loader")
+        self._instruments = instruments
+        self._metrics = instruments.metrics
+        self._total = Load()
+        self._problem = ""
 
     async def reconcile(self) -> None:
-        """Serves the newest version of each model that loads."""
+        """One pass. Passes must not overlap."""
+        loader, entries = self._loader, self.catalog.entries
         try:
-            listings = await asyncio.wrap_future(self._thread.submit(self._repository.scan))
-        except FileError as error:
-            _log.error("%s", error)
+            listings = await loader.run(loader.repository.scan)
+        except Unavailable as error:
+            self._metrics.repository_failures.inc()
+            if str(error) != self._problem:
+                _log.error("%s; what is loaded goes on serving", error)
+            self._problem = str(error)
             return
-        entries = self.catalog.entries
-        for name in listings:
-            entries[name] = Entry(name, Admission(self._limits, self.load))
+        self._problem = ""
+        for name in listings.keys() - entries.keys():
+            entries[name] = Entry(name, Admission(self._limits, self._total))
             self._metrics.load_failures.labels(name)
         self.catalog.scanned = True
         for name, listing in listings.items():
             await self._reconcile(entries[name], listing)
+        for name in entries.keys() - listings.keys():
+            self._route(entries.pop(name), 0, {}, set())
+        wanted = [
+            serving.candidate for entry in entries.values() for serving in entry.serving.values()
+        ]
+        await loader.run(loader.repository.release, wanted)
 
     async def _reconcile(self, entry: Entry, listing: Listing) -> None:
-        entry.error = listing.error
-        for number, candidate in sorted(listing.candidates.items(), reverse=True):
-            if await self._load(entry, candidate):
-                entry.default = number
-                break
-        entry.tried = True
-        self.catalog.publish()
+        problem = listing.error
+        entry.config = listing.config or entry.config
+        # With no configuration ever read, the newest version may be one that a pin holds back.
+        if listing.candidates is not None and entry.config is not None:
+            try:
+                problem = await self._follow(entry, entry.config, listing.candidates) or problem
+            except Unavailable as error:
+                problem = f"will try again: {error}"
+        if problem and problem != entry.error:
+            _log.error("%s: %s", entry.name, problem, extra={"model": entry.name})
+        entry.error, entry.tried = problem, True
 
-    async def _load(self, entry: Entry, candidate: Candidate) -> bool:
+    async def _follow(
+        self, entry: Entry, config: ModelConfig, candidates: dict[int, Candidate]
+    ) -> str:
+        """Loads what `config` asks for, then switches to it. Returns what could not be had."""
+        entry.failed = {
+            n: failed for n, failed in entry.failed.items() if candidates.get(n) == failed.candidate
+        }
+        default = entry.default
+        for number in [config.version] if config.version else sorted(candidates, reverse=True):
+            if await self._ensure(entry, candidates.get(number)):
+                default = number
+                break
+        ready = {
+            n for n in sorted(config.named_versions) if await self._ensure(entry, candidates.get(n))
+        }
+        labels = {
+            label: number if number in ready else entry.labels[label]
+            for label, number in config.labels.items()
+            if number in ready or label in entry.labels
+        }
+        self._route(entry, default, labels, {default, *ready, *labels.values()})
+        lacking = ", ".join(map(str, sorted(config.named_versions - ready)))
+        return lacking and f"{CONFIG} names version {lacking}, which is absent or failed to load"
+
+    async def _ensure(self, entry: Entry, candidate: Candidate | None) -> bool:
+        """Loads a version, unless it is loaded or these same files have failed."""
+        if candidate is None:
+            return False
+        serving = entry.serving.get(candidate.number)
+        if candidate.number in entry.failed or (serving and serving.candidate == candidate):
+            return serving is not None
+        loader = self._loader
+        if serving is not None and await loader.run(loader.is_same, candidate, serving.manifest):
+            serving.candidate = candidate
+        else:
+            await self._load(entry, candidate)
+        return candidate.number in entry.serving
+
+    async def _load(self, entry: Entry, candidate: Candidate) -> None:
         name, number, started = entry.name, candidate.number, time.monotonic()
         fields = {"model": name, "version": number}
         entry.loading = number
         try:
-            model, manifest = await asyncio.wrap_future(
-                self._thread.submit(self._open, name, candidate)
-            )
+            model, manifest = await self._loader.run(self._loader.open, name, candidate)
+        except Unavailable:
+            raise
         except Exception as error:
             entry.failed[number] = failed = Failed(candidate, str(as_failure(error)))
             self._metrics.load_failures.labels(name).inc()
             _log.error("%s:%d failed to load: %s", name, number, failed.error, extra=fields)
-            return False
+            return
         finally:
             entry.loading = None
-        lane = Lane(name, number, model, entry.admission, self._counter, self._metrics)
-        entry.serving[number] = Serving(lane, manifest, candidate)
-        device, weights = model.graph.device, manifest.provenance.weights or ""
-        self._metrics.versions.labels(name, number, manifest.kind, device, weights).set(1)
-        seconds = time.monotonic() - started
-        _log.info(
-            "%s:%d loaded on %s in %.1f s: %s",
-            name,
-            number,
-            device,
-            seconds,
-            model.spec.summary(),
-            extra=fields,
+        lane = Lane(name, number, model, entry.admission, self._instruments)
+        replaced, entry.serving[number] = (
+            entry.serving.get(number),
+            Serving(lane, manifest, candidate),
         )
-        return True
+        self.catalog.publish()
+        if replaced:
+            self._retire(replaced)
+        self._metrics.versions.labels(*_info(entry.serving[number])).set(1)
+        where = f"on {model.graph.device} in {time.monotonic() - started:.1f} s"
+        _log.info("%s:%d loaded %s: %s", name, number, where, model.spec.summary(), extra=fields)
 
-    def _open(self, name: str, candidate: Candidate) -> tuple[Model, Manifest]:
-        """Runs on the loader's thread."""
-        bundle = Bundle(candidate.folder, self._limits.max_bundle_bytes)
-        return load_model(bundle, self._device_for(name)), bundle.manifest
+    def _route(self, entry: Entry, default: int, labels: dict[str, int], kept: set[int]) -> None:
+        dropped = [entry.serving.pop(number) for number in entry.serving.keys() - kept]
+        if not dropped and (default, labels) == (entry.default, entry.labels):
+            return
+        entry.default, entry.labels = default, labels
+        self.catalog.publish()
+        for serving in dropped:
+            self._retire(serving)
+
+    def _retire(self, serving: Serving) -> None:
+        """No route leads to it any more."""
+        self._metrics.versions.remove(*_info(serving))
+        task = asyncio.create_task(self._free([serving.lane]))
+        self.retiring.add(task)
+        task.add_done_callback(self.retiring.discard)
+
+    async def _free(self, holder: list[Lane]) -> None:
+        """The lane comes in a list, so that the last reference to it can be dropped here."""
+        name, version = holder[0].name, holder[0].version
+        await holder[0].drain()
+        await self._loader.run(holder.pop().model.graph.close)
+        await self._loader.run(return_memory)
+        _log.info("%s:%d unloaded", name, version, extra={"model": name, "version": version})
+
+
+def _info(serving: Serving) -> tuple[object, ...]:
+    lane, manifest = serving.lane, serving.manifest
+    return (
+        lane.name,
+        lane.version,
+        manifest.kind,
+        lane.model.graph.device,
+        manifest.provenance.weights or "",
+    )

@@ -1,33 +1,50 @@
-"""What is on disk. Scanning blocks, so it runs off the event loop."""
+"""What is on disk. A repository's methods block, so they run on the loader's thread."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from probserve_server.bundle import layout
-from probserve_server.errors import FileError
+from probserve_server.bundle.config import ModelConfig, read_config
+from probserve_server.errors import FileError, Unavailable
+
+Stamp = tuple[tuple[object, ...], ...]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A version's folder."""
+    """A version, whose files are in `folder` once it is fetched. No link may leave `root`."""
 
     number: int
     folder: Path
-    stamp: tuple[tuple[str, int, int, int], ...]
+    root: Path
+    stamp: Stamp
     """Changes whenever one of its files does."""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """One model's folder. With an `error`, nothing is known, and what serves should go on."""
+    """One model's folder. What could not be read is None, with the `error`."""
 
-    candidates: dict[int, Candidate] = field(default_factory=dict)
+    candidates: dict[int, Candidate] | None
+    config: ModelConfig | None = field(default_factory=ModelConfig)
     error: str = ""
 
 
-class Repository:
+class Repository(Protocol):
+    def scan(self) -> dict[str, Listing]:
+        """Raises Unavailable if the repository cannot be reached."""
+
+    def fetch(self, candidate: Candidate) -> None:
+        """Fills the candidate's folder. Raises Unavailable if that is worth trying again."""
+
+    def release(self, wanted: Collection[Candidate]) -> None:
+        """Deletes any fetched copy that is not of one of these."""
+
+
+class LocalRepository:
     """The models under `root`, and the `named` ones, which are model folders or single bundles."""
 
     def __init__(self, root: Path | None, named: Mapping[str, Path]) -> None:
@@ -35,32 +52,46 @@ class Repository:
         self._named = named
 
     def scan(self) -> dict[str, Listing]:
-        """Raises FileError if the repository cannot be reached."""
-        folders = {}
+        listings = {}
         if self._root is not None:
             try:
-                entries = sorted(self._root.iterdir())
-                folders = {e.name: e for e in entries if layout.is_name(e.name) and e.is_dir()}
+                folders = [
+                    e for e in sorted(self._root.iterdir()) if layout.is_name(e.name) and e.is_dir()
+                ]
             except OSError as error:
-                raise FileError(f"cannot list {self._root}: {error.strerror}") from None
-        listings = {name: _list(folder) for name, folder in {**folders, **self._named}.items()}
-        return {name: found for name, found in listings.items() if found.candidates or found.error}
+                raise Unavailable(f"cannot list {self._root}: {error.strerror}") from None
+            listings = {folder.name: _list(folder, self._root) for folder in folders}
+        listings |= {name: _list(folder, folder) for name, folder in self._named.items()}
+        return {name: found for name, found in listings.items() if found.candidates != {}}
+
+    def fetch(self, candidate: Candidate) -> None:
+        """The files are in place, but must still be the ones that were seen."""
+        if _stamp(candidate.folder) != candidate.stamp:
+            raise Unavailable("its files are changing")
+
+    def release(self, wanted: Collection[Candidate]) -> None:
+        """There are no copies."""
 
 
-def _list(model_folder: Path) -> Listing:
+def _list(model_folder: Path, root: Path) -> Listing:
     try:
         if (model_folder / layout.MANIFEST).exists():
             versions = {layout.version_number(model_folder.resolve().name) or 1: model_folder}
         else:
             versions = layout.versions(model_folder)
     except OSError as error:
-        return Listing(error=f"cannot list the model's folder: {error.strerror}")
-    return Listing({n: Candidate(n, folder, _stamp(folder)) for n, folder in versions.items()})
-
-
-def _stamp(folder: Path) -> tuple[tuple[str, int, int, int], ...]:
+        return Listing(None, error=f"cannot list the model's folder: {error.strerror}")
+    candidates = {n: Candidate(n, folder, root, _stamp(folder)) for n, folder in versions.items()}
     try:
-        stats = ((entry.name, entry.stat()) for entry in os.scandir(folder))
-        return tuple(sorted((name, s.st_size, s.st_ctime_ns, s.st_ino) for name, s in stats))
+        return Listing(candidates, read_config(model_folder))
+    except FileError as error:
+        return Listing(candidates, None, str(error))
+
+
+def _stamp(folder: Path) -> Stamp:
+    try:
+        with os.scandir(folder) as entries:
+            stats = [(entry.name, entry.stat()) for entry in entries if entry.is_file()]
     except OSError:
         return ()
+    return tuple(sorted((name, s.st_size, s.st_ctime_ns, s.st_ino) for name, s in stats))

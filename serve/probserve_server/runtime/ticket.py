@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from probserve_server.errors import Failure
 from probserve_server.models.base import Job
-from probserve_server.models.calls import Outputs
+from probserve_server.models.calls import Call, Outputs
 
 Outcome = Outputs | Failure
 
@@ -14,9 +14,7 @@ Outcome = Outputs | Failure
 class Ticket:
     """Times are from `time.monotonic`. The callbacks run on the event loop, and must not raise."""
 
-    method: str
-    calls: int
-    """How many calls it stands for: more than one for a stack."""
+    call: Call
     job: Job
     bytes: int
     arrived: float
@@ -30,7 +28,7 @@ class Ticket:
 
     @property
     def cancelled(self) -> bool:
-        return self._cancellations >= self.calls
+        return self._cancellations >= self.call.count
 
     def cancel(self) -> None:
         """Gives up one of its calls. Once all are, the lane drops it before its next step."""

@@ -43,6 +43,10 @@ class Metrics:
             "rows": count("rows", "Rows in answered calls.", *call),
             "tokens": count("tokens", "Tokens read or drawn in answered calls.", *call),
         }
+        self.caller_calls = count("caller_calls", "Answered calls, by token name.", "caller")
+        self.caller_rows = count("caller_rows", "Rows or tokens in those calls.", "caller")
+        self.decisions = count("decisions", "Draws given to the decision log.", "outcome")
+        self.repository_failures = count("repository_failures", "Scans that failed.")
         self.load_failures = count("load_failures", "Versions that failed to load.", "model")
         self.latency = spread(
             "request_seconds", "Time from a call's arrival to its answer.", SECONDS

@@ -35,6 +35,11 @@ class OpsServer(socketserver.ThreadingTCPServer):
         self.port = self.server_address[1]
         threading.Thread(target=self.serve_forever, name="ops", daemon=True).start()
 
+    def server_close(self) -> None:
+        if hasattr(self, "port"):  # Otherwise it never listened.
+            self.shutdown()
+        super().server_close()
+
 
 class _Handler(BaseHTTPRequestHandler):
     server: OpsServer

@@ -24,7 +24,7 @@ class Lstm:
             projection = bundle.weight(
                 f"{name}.projection", np.float32, layer.cell, layer.projection
             )
-            self._layers.append([graph.weight(array) for array in (kernel, bias, projection)])
+            self._layers.append([graph.weight(array) for array in (kernel.T, bias, projection.T)])
             inputs = layer.projection
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -36,10 +36,10 @@ class Lstm:
         for (kernel, bias, projection), cell, output in zip(
             self._layers, parts[::2], parts[1::2], strict=True
         ):
-            gates = tf.nn.bias_add(tf.concat([inputs, output], 1) @ kernel, bias)
+            gates = tf.nn.bias_add(_times(tf.concat([inputs, output], 1), kernel), bias)
             write, candidate, keep, show = tf.split(gates, 4, 1)
             cell = tf.sigmoid(keep) * cell + tf.sigmoid(write) * tf.tanh(candidate)
-            inputs = (tf.sigmoid(show) * tf.tanh(cell)) @ projection
+            inputs = _times(tf.sigmoid(show) * tf.tanh(cell), projection)
             advanced += [cell, inputs]
         return tf.concat(advanced, 1)
 
@@ -70,3 +70,8 @@ class Lstm:
         return tf.while_loop(
             lambda level, *_: level < levels, read_level, start, parallel_iterations=1
         )[2]
+
+
+def _times(rows: Tensor, transposed: Tensor) -> Tensor:
+    """rows x matrix. With few rows, the product is much quicker the other way round."""
+    return tf.transpose(tf.matmul(transposed, rows, transpose_b=True))

@@ -21,7 +21,7 @@ STEP_PREFIXES = 512
 # With an output layer this large, padding costs more than compiling further sizes does.
 _LARGE_OUTPUT = 1 << 23
 # A draw holds its whole logits for one step, since truncation needs a second look at them.
-_DRAW_LOGITS_BYTES = 208 << 20
+_DRAW_LOGITS_BYTES = 104 << 20
 
 STREAM_SETTINGS = np.dtype(
     [("coldness", "f4"), ("greedy", "?"), ("top_k", "f4"), ("top_p", "f4")], align=True

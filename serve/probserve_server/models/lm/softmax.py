@@ -1,7 +1,6 @@
 """The output layer, a chunk of the vocabulary at a time.
 
 Each chunk is a variable of its own, because XLA copies any slice that it takes of a larger one.
-Products are taken as weights x hidden, which is the quick way round for few rows.
 """
 
 from collections.abc import Callable
@@ -21,6 +20,9 @@ BLOCK = 256
 # The bias of the words that fill up the last chunk. Minus infinity would make NaN of a block
 # that has no real word.
 _PADDING_BIAS = -1e30
+
+# Below this many rows, weights x hidden is the quick way round; from it, hidden x weights is.
+_MANY_ROWS = 192
 
 
 class Softmax:
@@ -52,11 +54,13 @@ class Softmax:
         """log p(words[i] | hidden[rows[i]]), in float64. `hidden` has a bucket's rows."""
         count = len(self.chunks)
         chunk = tf.cast(words // self.chunk_words, tf.int32)
-        places = tf.dynamic_partition(tf.stack([words % self.chunk_words, rows], 1), chunk, count)
+        word, height = words % self.chunk_words, tf.shape(hidden, tf.int64)[0]
+        flat = tf.where(height >= _MANY_ROWS, rows * self.chunk_words + word, word * height + rows)
+        places = tf.dynamic_partition(flat, chunk, count)
 
         def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
             logits, total = self.normalise(weights, bias, hidden)
-            return tf.gather_nd(logits, places[index]), total
+            return tf.gather(logits, places[index]), total
 
         picked, totals = self.each_chunk(visit)
         logits = tf.dynamic_stitch(
@@ -72,6 +76,15 @@ def chunk_logits(weights: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
 
 
 def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-    logits = chunk_logits(weights, bias, hidden)
-    top = tf.reduce_max(logits, 0)
-    return logits, top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 0))
+    """A chunk's logits, flattened in the order of their product, and each row's log-sum-exp."""
+
+    def summed(logits: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        top = tf.reduce_max(logits, axis, keepdims=True)
+        total = tf.squeeze(top, axis) + tf.math.log(tf.reduce_sum(tf.exp(logits - top), axis))
+        return tf.reshape(logits, [-1]), total
+
+    return tf.cond(  # type: ignore[no-any-return]
+        tf.shape(hidden)[0] >= _MANY_ROWS,
+        lambda: summed(tf.matmul(hidden, weights, transpose_b=True) + tf.transpose(bias), 1),
+        lambda: summed(chunk_logits(weights, bias, hidden), 0),
+    )

@@ -1,6 +1,7 @@
 """The mixture's formulas, built from its factors. Shapes are as in `Factor`."""
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -32,15 +33,17 @@ class Distribution:
             _make_factor(factor, Stored(bundle, index, spec.components), graph)
             for index, factor in enumerate(spec.factors)
         ]
-        self.width = sum(factor.width for factor in self.factors)
+        edges = [0, *accumulate(factor.width for factor in self.factors)]
+        self.columns = list(zip(self.factors, starmap(slice, pairwise(edges)), strict=True))
+        """Each factor, with its columns of a row."""
+        self.width = edges[-1]
         self.noise_width = self.components + sum(factor.noise_width for factor in self.factors)
 
     def impossible(self, rows: Array) -> Array:
         """On the host: the rows whose categories no component can make, where a gap is NaN."""
-        ruled_out, start = self._unused[None], 0
-        for factor in self.factors:
-            ruled_out = ruled_out | factor.rules_out(rows[:, start : start + factor.width])
-            start += factor.width
+        ruled_out = self._unused[None]
+        for factor, columns in self.columns:
+            ruled_out = ruled_out | factor.rules_out(rows[:, columns])
         return np.flatnonzero(ruled_out.all(axis=1))
 
     def score(self, cells: Tensor) -> dict[str, Tensor]:
@@ -109,8 +112,8 @@ class Distribution:
 
     def _by_factor(self, *tables: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """Each factor, followed by its columns of each table."""
-        widths = [factor.width for factor in self.factors]
-        return zip(self.factors, *(tf.split(table, widths, 1) for table in tables), strict=True)
+        # Slices, because `tf.split` has no GPU kernel for masks.
+        return ((f, *(table[:, columns] for table in tables)) for f, columns in self.columns)
 
 
 def _make_factor(spec: FactorSpec, stored: Stored, graph: Graph) -> Factor:

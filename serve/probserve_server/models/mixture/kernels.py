@@ -30,7 +30,7 @@ class Kernels:
     def __init__(self, mixture: Distribution, graph: Graph) -> None:
         self._mixture = mixture
         self._graph = graph
-        self.patterns = Patterns(mixture.factors)
+        self.patterns = Patterns(mixture.columns)
         self._cells = graph.input(np.float64, None, mixture.width)
         self._given = graph.input(bool, None, mixture.width)
         self._work = sum(factor.work for factor in mixture.factors) + 50 * mixture.components

@@ -11,13 +11,8 @@ from probserve_server.models.mixture.factor import Factor
 class Patterns:
     """Masks are bool [rows, width]. Running belongs to the stepping thread."""
 
-    def __init__(self, factors: Sequence[Factor]) -> None:
-        stops = np.cumsum([factor.width for factor in factors])
-        self._factors = [
-            (factor, slice(stop - factor.width, stop))
-            for factor, stop in zip(factors, stops, strict=True)
-            if factor.pattern_inputs
-        ]
+    def __init__(self, factors: Sequence[tuple[Factor, slice]]) -> None:
+        self._factors = [(factor, columns) for factor, columns in factors if factor.pattern_inputs]
         self.inputs = [tensor for factor, _ in self._factors for tensor in factor.pattern_inputs]
 
     def order(self, given: Array, known: Array) -> Array | None:

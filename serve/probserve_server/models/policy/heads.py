@@ -69,7 +69,7 @@ class GaussianHead(Head):
         self._width = spec.actions
         self._log_std: Dense | Tensor
         if head.log_std == "layer":
-            self._log_std = Dense("log_std", *spec.actor_sizes[-2:], bundle, graph)
+            self._log_std = Dense("log_std", spec.actor_sizes[-2], spec.actions, bundle, graph)
         else:
             self._log_std = graph.weight(bundle.weight("log_std", np.float32, spec.actions))
         self._bounds = _read_bounds(bundle, spec.actions) if head.bounded else None

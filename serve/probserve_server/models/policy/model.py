@@ -1,6 +1,7 @@
 """A policy as a distribution p(action | observation)."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from probserve_server.models import inputs, noise
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.policy.decisions import describe_decisions
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
 from probserve_server.models.policy.network import Activations, Network
 from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
@@ -42,6 +44,7 @@ class Policy(Model):
             SCORE: self._head.options,
             SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
         }
+        self.decisions = partial(describe_decisions, spec)
         self._build_kernels()
 
     def prepare(self, call: Call, limits: Limits) -> Job:
@@ -104,7 +107,7 @@ class Policy(Model):
 
 
 def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite: Tensor) -> Outputs:
-    """Adds what depends on the observation alone. Where it or `finite` overflows, so does the row."""
+    """Adds what depends on the observation alone. A row is invalid if any of these overflow."""
     outputs = outputs | {"entropy": entropy}
     if network.state_value is not None:
         outputs["state_value"] = network.state_value
