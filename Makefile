@@ -3,13 +3,20 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 export PYTHON
 
-.PHONY: run test bench lint format stubs constraints clean
+.PHONY: run test stress fuzz bench lint format stubs constraints clean
 
 run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve $(ARGS)
 
 test: .venv/has-test
 	$(BIN)/pytest $(ARGS)
+
+stress: .venv/has-test  ## The long checks: swaps, restarts and overload.
+	$(BIN)/pytest stress --capture=no --timeout=1200 $(ARGS)
+
+fuzz: .venv/has-fuzz  ## Coverage-guided, over the parsers.
+	mkdir -p build/corpus
+	$(BIN)/python -m stress.fuzz build/corpus -max_total_time=120 -timeout=10 -artifact_prefix=build/ $(ARGS)
 
 bench: .venv/has-bench  ## See docs/performance.md.
 	$(BIN)/python -m benchmarks.install
@@ -20,8 +27,9 @@ lint: .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against protos/released.binpb
 	rm -rf build/stubs && scripts/generate-stubs build/stubs
 	diff --recursive --exclude=__init__.py --exclude=__pycache__ \
 		build/stubs/probserve/v1 clients/python/probserve/v1
@@ -35,7 +43,7 @@ stubs:  ## After a change to protos/.
 
 constraints:  ## Pin the newest releases that pyproject.toml allows.
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint,bench]'
+	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint,bench,fuzz]'
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt
 
 clean:

@@ -50,7 +50,11 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         "--model",
         f"c={DEMO}/policy/1",
     ]
-    settings = {"PROBSERVE_MAX_MESSAGE_BYTES": "100000", "PROBSERVE_REQUIRE": "absent"}
+    settings = {
+        "PROBSERVE_MAX_MESSAGE_BYTES": "100000",
+        "PROBSERVE_REQUIRE": "absent",
+        "PROBSERVE_MAX_TOTAL_BYTES": "2000000",
+    }
     with (
         Server(*flags, "--device", "cpu", "--device", "c=cpu:1", env=settings) as server,
         Client(server.address) as client,
@@ -80,6 +84,10 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         *packed, too_large = asyncio.run(score_together(server, [1000] * 10 + [10_000]))
         assert [len(result.log_prob) for result in packed] == [1000] * 10
         assert "request holds 320,000 bytes; the limit is 100,000 (--max-message" in str(too_large)
+
+        with Client(server.address, multiplex=False) as unary:
+            for caller in [client, unary] * 50:  # 5 MB in all: an answer that is read is let go.
+                assert len(caller.sample("b", n=1000).values) == 1000
 
         assert (server.get("/livez")[0], server.get("/readyz")[0]) == (200, 503)
         server.process.terminate()

@@ -1,7 +1,9 @@
 """Real server processes on loopback, and the command line in this process."""
 
+import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -10,6 +12,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import psutil
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -46,7 +49,9 @@ class Server:
         self.stdout, self.stderr = (Path(self._folder.name, name) for name in ("out", "err"))
         # Importing TensorFlow here sets variables that the server must be seen to set itself.
         inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("TF_", "GRPC_", "PROBSERVE_"))
+            k: v
+            for k, v in os.environ.items()
+            if not k.startswith(("TF_", "GRPC_", "PROBSERVE_", "AWS_", "OTEL_"))
         }
         with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(
@@ -78,6 +83,9 @@ class Server:
         entry = self._wait(lambda: next((e for e in self.log() if "ops_port" in e), None))
         self.port, self.ops_port = entry["port"], entry["ops_port"]
         self.address = f"127.0.0.1:{self.port}"
+
+    def resident_bytes(self):
+        return psutil.Process(self.process.pid).memory_info().rss
 
     def log(self):
         lines = self.stderr.read_text().splitlines(keepends=True)
@@ -112,3 +120,18 @@ class Server:
             return condition()
 
         return wait_for(holds, 240)
+
+
+def free_ports(count, also=0):
+    """Loopback ports below the ephemeral range, each free together with itself plus `also`."""
+
+    def is_free(port):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                return False
+            return True
+
+    ports = range(12_000 + os.getpid() % 8000, 22_000)
+    return list(itertools.islice((p for p in ports if is_free(p) and is_free(p + also)), count))

@@ -15,6 +15,7 @@ from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Outpu
 from probserve_server.rpc import codec, descriptions
 from probserve_server.rpc.handlers import Send, deadline_passed
 from probserve_server.rpc.multiplex import MultiplexStream
+from probserve_server.rpc.outbox import Outbox
 from probserve_server.runtime.catalog import Catalog
 from probserve_server.runtime.dispatcher import Dispatcher
 from probserve_server.runtime.ticket import Outcome
@@ -43,18 +44,24 @@ class InferenceServicer:
         return await self._answer(RESPONSIBILITIES, request, context, pb.ResponsibilitiesResponse())
 
     async def StreamSample(self, request: pb.StreamSampleRequest, context: Any, send: Send) -> None:
-        steps: asyncio.Queue[Outputs | None] = asyncio.Queue()
-        running = asyncio.create_task(self._run(SAMPLE, request.sample, context, steps.put_nowait))
+        steps: asyncio.Queue[pb.StreamSampleResponse | None] = asyncio.Queue()
+
+        def on_progress(progress: Outputs) -> None:
+            steps.put_nowait(pb.StreamSampleResponse(**progress))
+
+        running = asyncio.create_task(self._run(SAMPLE, request.sample, context, on_progress))
         running.add_done_callback(lambda _: steps.put_nowait(None))
         try:
             while (progress := await steps.get()) is not None:
-                await send(pb.StreamSampleResponse(**progress))
+                await send(progress)
             await running
         finally:
             running.cancel()
 
     async def Multiplex(self, requests: AsyncIterator[Any], context: Any, send: Send) -> None:
-        stream = MultiplexStream(self.dispatcher, self._limits.max_message_bytes)
+        stream = MultiplexStream(
+            self.dispatcher, Outbox(self._limits.max_message_bytes, self._catalog.load)
+        )
         if self.closing:
             stream.outbox.announce_closing()
         self.streams.add(stream)
@@ -72,9 +79,6 @@ class InferenceServicer:
     async def GetStats(self, request: models_pb2.GetStatsRequest, context: Any) -> Any:
         return descriptions.get_stats(self._counter.counts())
 
-    def _rpc_ended(self, _: object) -> None:
-        self.unfinished -= 1
-
     async def _answer(self, method: str, request: Any, context: Any, response: Any) -> Any:
         codec.write_outputs(response, *await self._run(method, request, context))
         return response
@@ -89,9 +93,20 @@ class InferenceServicer:
         """The call's results, and whether to send them as bytes."""
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
 
-        def deliver(outcome: Outcome, _: int) -> None:
+        load, unread = self._catalog.load, 0
+
+        def deliver(outcome: Outcome, size: int) -> None:
+            nonlocal unread
             if not future.done():
+                # Until it is read, the answer takes memory, so it still counts.
+                unread = size
+                load.bytes += size
                 future.set_result(outcome)
+
+        def rpc_ended(_: object) -> None:
+            future.cancel()
+            load.bytes -= unread
+            self.unfinished -= 1
 
         try:
             call, raw = codec.read_call(method, request)
@@ -102,7 +117,7 @@ class InferenceServicer:
         except Exception as error:
             raise self.dispatcher.refusal(request.model, method, error) from None
         self.unfinished += 1
-        context.add_done_callback(self._rpc_ended)
+        context.add_done_callback(rpc_ended)
         try:
             outcome = await future
         except asyncio.CancelledError:

@@ -32,8 +32,8 @@ class _Pending:
 
 
 class MultiplexStream:
-    def __init__(self, dispatcher: Dispatcher, max_message_bytes: int) -> None:
-        self.outbox = Outbox(max_message_bytes)
+    def __init__(self, dispatcher: Dispatcher, outbox: Outbox) -> None:
+        self.outbox = outbox
         self._dispatcher = dispatcher
         self._tickets: dict[int, Ticket] = {}
         self._reading = True
@@ -57,6 +57,7 @@ class MultiplexStream:
             for ticket in self._tickets.values():
                 ticket.cancel()
             self._tickets.clear()
+            outbox.discard()
 
     def close(self) -> None:
         """Ends the stream once the calls that it has accepted are answered."""

@@ -8,6 +8,7 @@ from probserve_server.errors import Failure, as_failure
 from probserve_server.models.calls import Outputs
 from probserve_server.rpc import codec, statuses
 from probserve_server.rpc.handlers import Send
+from probserve_server.runtime.admission import Load
 
 _MESSAGE_BYTES = 1 << 20  # Replies share a message up to this size; a larger one travels alone.
 _REPLY_BYTES = 256
@@ -18,7 +19,9 @@ _BACKLOG_BYTES = 4 << 20
 class Outbox:
     """Sizes are upper bounds. A reply is for the `count` calls from `call_id` up."""
 
-    def __init__(self, max_message_bytes: int) -> None:
+    def __init__(self, max_message_bytes: int, load: Load) -> None:
+        """What is unsent counts towards the server's `load`."""
+        self._load = load
         self.changed = asyncio.Event()
         self.messages: deque[MultiplexResponse] = deque()
         self._message_bytes = min(_MESSAGE_BYTES, max_message_bytes)
@@ -38,7 +41,7 @@ class Outbox:
     async def send_next(self, send: Send) -> None:
         size = self._sizes.popleft()
         await send(self.messages.popleft())
-        self._backlog -= size
+        self._add_backlog(-size)
         self._sent.set()
 
     def answer(
@@ -53,6 +56,10 @@ class Outbox:
     def fail(self, call_id: int, count: int, failure: Failure) -> None:
         _write_error(self._reply(call_id, count, _ERROR_BYTES), failure)
 
+    def discard(self) -> None:
+        """The stream is over, and nothing more will be added."""
+        self._add_backlog(-self._backlog)
+
     def announce_closing(self) -> None:
         self._message_with_room(_REPLY_BYTES).closing = True
 
@@ -66,8 +73,12 @@ class Outbox:
             self._sizes.append(0)
             self.changed.set()
         self._sizes[-1] += size
-        self._backlog += size
+        self._add_backlog(size)
         return self.messages[-1]
+
+    def _add_backlog(self, size: int) -> None:
+        self._backlog += size
+        self._load.bytes += size
 
 
 def _write_error(reply: MultiplexResponse.Reply, failure: Failure) -> None:

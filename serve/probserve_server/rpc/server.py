@@ -1,6 +1,7 @@
 """The gRPC server: its services, its port, and its orderly end."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -39,6 +40,14 @@ class Edge:
     tokens: Tokens | None
     traced: bool
     max_connection_age: float
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """gRPC reports it as an error when a caller goes away while its answer is being sent."""
+    return not record.getMessage().startswith("ExecuteBatchError raised in core")
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
 
 
 class _ReflectionServicer:

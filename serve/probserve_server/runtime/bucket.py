@@ -89,7 +89,9 @@ class BucketRepository:
         try:
             return Listing(
                 candidates,
-                parse_config(self._store.cat_file(config["name"], 0, MAX_CONFIG_BYTES + 1)),
+                parse_config(
+                    self._store.cat_file(config["name"], start=0, end=MAX_CONFIG_BYTES + 1)
+                ),
             )
         except FileError as error:
             return Listing(candidates, None, str(error))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from probserve_server.bundle.config import ModelConfig
 from probserve_server.bundle.manifest import Manifest
 from probserve_server.errors import Failure, InvalidInput, NotFound, Unavailable
-from probserve_server.runtime.admission import Admission
+from probserve_server.runtime.admission import Admission, Load
 from probserve_server.runtime.lane import Lane
 from probserve_server.runtime.repository import Candidate
 
@@ -54,6 +54,8 @@ class Catalog:
         self.entries: dict[str, Entry] = {}
         self.scanned = False
         """Whether `entries` holds the repository's names yet."""
+        self.load = Load()
+        """Of all models together. Its bytes include answers that callers have yet to read."""
         self._routes: dict[str, Lane] = {}
 
     def publish(self) -> None:

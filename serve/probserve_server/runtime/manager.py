@@ -7,7 +7,7 @@ import time
 from probserve_server.bundle.config import CONFIG, ModelConfig
 from probserve_server.errors import Unavailable, as_failure
 from probserve_server.limits import Limits
-from probserve_server.runtime.admission import Admission, Load
+from probserve_server.runtime.admission import Admission
 from probserve_server.runtime.catalog import Catalog, Entry, Failed, Serving
 from probserve_server.runtime.lane import Lane
 from probserve_server.runtime.loader import Loader, return_memory
@@ -26,7 +26,6 @@ class Manager:
         self._limits = limits
         self._instruments = instruments
         self._metrics = instruments.metrics
-        self._total = Load()
         self._problem = ""
 
     async def reconcile(self) -> None:
@@ -42,7 +41,7 @@ class Manager:
             return
         self._problem = ""
         for name in listings.keys() - entries.keys():
-            entries[name] = Entry(name, Admission(self._limits, self._total))
+            entries[name] = Entry(name, Admission(self._limits, self.catalog.load))
             self._metrics.load_failures.labels(name)
         self.catalog.scanned = True
         for name, listing in listings.items():

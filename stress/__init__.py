@@ -1,0 +1,1 @@
+"""`make stress`: the long checks of behaviour in production, against real processes."""

@@ -1,0 +1,98 @@
+"""Coverage-guided fuzzing of the parsers. Each may refuse its input, and may do nothing else.
+
+An input's first byte picks the parser. Valid examples of each are added to the corpus.
+"""
+
+import logging
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["probserve", "probserve_server"]):
+    from google.protobuf.message import DecodeError
+
+    from probserve.v1.inference_pb2 import MultiplexRequest
+    from probserve_server.bundle import manifest
+    from probserve_server.bundle.config import parse_config
+    from probserve_server.cli.settings import DEMO
+    from probserve_server.errors import Failure
+    from probserve_server.importers.mixture import import_mixture
+    from probserve_server.importers.normalization import read_normalization
+    from probserve_server.limits import Limits
+    from probserve_server.models.base import ColumnShape
+    from probserve_server.models.lm.vocabulary import Vocabulary
+    from probserve_server.models.mixture.spec import MixtureSpec
+    from probserve_server.models.mixture.table import Table
+    from probserve_server.readers.tables import read_table
+    from probserve_server.readers.vocabulary import read_vocabulary
+    from probserve_server.rpc.tokens import Tokens
+
+FOLDER = tempfile.TemporaryDirectory()
+COLUMNS = [ColumnShape("a"), ColumnShape("b", 2, ("x", "y"))]
+FACTORS = [
+    {"type": "gaussian", "covariance": "full", "width": 1},
+    {"type": "categorical", "categories": [2]},
+]
+TABLE = Table(
+    MixtureSpec(components=1, factors=FACTORS, columns=("a", "b"), labels={"b": ("x", "y")})
+)
+VOCABULARY = Vocabulary(["<S>", "<UNK>", "x"])
+
+
+def saved(data):
+    path = Path(FOLDER.name, "input")
+    path.write_bytes(data)
+    return path
+
+
+def call(data):
+    from probserve_server.rpc import codec
+
+    with suppress(DecodeError):
+        decoded, _ = codec.read_call("score", MultiplexRequest.Call.FromString(data).score)
+        with suppress(Failure):
+            TABLE.read("values", decoded.values)
+        VOCABULARY.read("values", decoded.values, Limits())
+
+
+def bundle_manifest(data):
+    manifest.parse(MixtureSpec, manifest.parse_manifest(data).architecture, "").summary()
+
+
+def example_call(values):
+    return MultiplexRequest.Call(score={"values": values}).SerializeToString()
+
+
+NAMED = [{"name": "a", "tensor": {"numbers": [1]}}, {"name": "b", "labels": {"rows": ["x"]}}]
+PARSERS = [
+    (call, example_call({"tensor": {"shape": [1, 2], "dtype": 1, "data": bytes(8)}})),
+    (call, example_call({"columns": {"columns": NAMED}})),
+    (bundle_manifest, (DEMO / "iris/1/model.json").read_bytes()),
+    (parse_config, b"version = 1\nkeep = [2]\n[labels]\nstable = 3\n"),
+    (lambda data: list(read_table(saved(data), COLUMNS)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
+    (lambda data: list(read_table(saved(data), COLUMNS, partial=True)), b'{"a": 1, "b": "x"}\n'),
+    (lambda data: list(read_table(saved(data), [ColumnShape()] * 2)), b"1.5\t2\n3\t4e1\n"),
+    (lambda data: read_vocabulary(saved(data), 3), b"<S> 3\n<UNK> 2\nx 1\n"),
+    (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),
+    (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),
+    (lambda data: Tokens(saved(data)), b"# note\nada secret\n"),
+]
+
+
+def try_one(data):
+    if data:
+        with suppress(Failure):
+            PARSERS[data[0] % len(PARSERS)][0](data[1:])
+
+
+if __name__ == "__main__":
+    logging.disable()
+    for index, (parse, example) in enumerate(PARSERS):
+        with suppress(Failure):
+            parse(example)  # Pays for any import before the clock of a single input runs.
+        Path(sys.argv[1], f"example-{index}").write_bytes(bytes([index]) + example)
+    atheris.Setup(sys.argv, try_one)
+    atheris.Fuzz()

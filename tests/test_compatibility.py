@@ -1,0 +1,36 @@
+"""Bundles of released formats, frozen in `tests/released`, must open in every later release.
+
+Never write them again. Their answers are checked against the programs that trained them.
+"""
+
+import pytest
+
+from probserve import Client
+from tests import test_reference
+from tests.support import cases
+from tests.support.server import Server
+
+FORMAT_1 = cases.ROOT / "tests/released/format-1"
+
+
+@pytest.fixture(scope="module")
+def released():
+    with Server("--models", FORMAT_1) as server, Client(server.address) as client:
+        yield client
+
+
+def test_a_format_1_language_model(released):
+    case = cases.expected(cases.LM["tiny-no-ema"])
+    test_reference.test_lm_sentences(released, ("tiny-no-ema", case, "raw"))
+
+
+@pytest.mark.parametrize("name", ["product", "sparse-prior-wine", "diagonal-prior", "isotropic"])
+def test_a_format_1_mixture(released, name):
+    test_reference.test_mixture(released, name)
+
+
+@pytest.mark.parametrize(
+    "name", ["tf1-categorical-alpha05", "tf1-gaussian", "tf1-gaussian-std-head"]
+)
+def test_a_format_1_policy(released, name):
+    test_reference.test_policy(released, name)
