@@ -28,6 +28,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.models.mixture.table import Table
     from probserve_server.readers.tables import read_table
     from probserve_server.readers.vocabulary import read_vocabulary
+    from probserve_server.rpc import codec
     from probserve_server.rpc.tokens import Tokens
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -49,8 +50,6 @@ def saved(data):
 
 
 def call(data):
-    from probserve_server.rpc import codec
-
     with suppress(DecodeError):
         decoded, _ = codec.read_call("score", MultiplexRequest.Call.FromString(data).score)
         with suppress(Failure):

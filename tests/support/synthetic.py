@@ -195,6 +195,7 @@ MIXTURES = {
     "scaled": Mixture(
         _plain.weights, _plain.means * _scales, _plain.covariances * np.outer(_scales, _scales)
     ),
+    "wide": Mixture.random("full", 2, 19),
     "one-column": Mixture([0.25, 0.75], [[-1.0], [2.0]], [[[0.5]], [[2.0]]]),
 }
 PETS = Mixture(

@@ -4,13 +4,14 @@ A draw picks a block of words by its total weight, and then a word in that block
 few thousand random numbers however large the vocabulary is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.compute.xla import compiled
-from probserve_server.models.lm.softmax import BLOCK, Softmax, chunk_logits
+from probserve_server.models.lm.softmax import BLOCK, Lookups, Softmax, chunk_logits
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,6 @@ class Chooser:
         logits, *stats = self._softmax.each_chunk(
             lambda _, weights, bias: self.weigh(weights, bias, hidden, settings.coldness)
         )
-        logits = tf.concat(logits, 1)
         tops, plain, tempered = (tf.cast(tf.concat(stat, 1), tf.float64) for stat in stats)
         top = tf.reduce_max(tops, 1, keepdims=True)
         coldness = tf.cast(settings.coldness, tf.float64)[:, None]
@@ -51,7 +51,7 @@ class Chooser:
 
         greedy = settings.greedy[:, None]
         block = tf.argmax(tf.where(greedy, tops, masses + settings.gumbel[:, BLOCK:]), 1)
-        words = tf.cast(tf.gather(logits, block, batch_dims=1), tf.float64)
+        words = tf.cast(_blocks(logits, block), tf.float64)
         weights = tf.where(words >= floors[:, None], (words - top) * coldness, np.float64(-np.inf))
         word = tf.argmax(tf.where(greedy, words, weights + settings.gumbel[:, :BLOCK]), 1)
 
@@ -64,15 +64,14 @@ class Chooser:
         }
 
     def _truncated(
-        self, logits: Tensor, masses: Tensor, settings: Settings
+        self, logits: Sequence[Tensor], masses: Tensor, settings: Settings
     ) -> tuple[Tensor, Tensor]:
         """The blocks' log weights after truncation, and each row's lowest logit that is kept."""
 
         def truncate_row(index: Tensor, masses: Tensor, floors: Tensor) -> tuple[Tensor, ...]:
             row = settings.truncated[index]
-            totals, floor = self._truncate(
-                tf.gather(logits, row), settings.coldness[row], settings.bounds[index]
-            )
+            own = tf.concat([tf.gather(chunk, row) for chunk in logits], 0)
+            totals, floor = self._truncate(own, settings.coldness[row], settings.bounds[index])
             return (
                 index + 1,
                 tf.tensor_scatter_nd_update(
@@ -87,6 +86,14 @@ class Chooser:
             lambda i, *_: i < count, truncate_row, start, parallel_iterations=1
         )
         return masses, floors
+
+
+def _blocks(logits: Sequence[Tensor], block: Tensor) -> Tensor:
+    """Each row's chosen block, [rows, BLOCK]. Joining the chunks first would copy them all."""
+    per_chunk = logits[0].shape[1]
+    lookups = Lookups(block // per_chunk, len(logits))
+    places = lookups.split(tf.stack([tf.range(tf.size(block, tf.int64)), block % per_chunk], 1))
+    return lookups.join([tf.gather_nd(*pair) for pair in zip(logits, places, strict=True)])
 
 
 def _weigh(weights: Tensor, bias: Tensor, hidden: Tensor, coldness: Tensor) -> tuple[Tensor, ...]:

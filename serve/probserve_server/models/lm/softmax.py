@@ -3,7 +3,7 @@
 Each chunk is a variable of its own, because XLA copies any slice that it takes of a larger one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,20 @@ _PADDING_BIAS = -1e30
 
 # Below this many rows, weights x hidden is the quick way round; from it, hidden x weights is.
 _MANY_ROWS = 192
+
+
+class Lookups:
+    """Sends each of some look-ups to its own chunk, and puts the answers back in order."""
+
+    def __init__(self, chunk: Tensor, chunks: int) -> None:
+        self._chunk = tf.cast(chunk, tf.int32)
+        self._chunks = chunks
+
+    def split(self, places: Tensor) -> Tensor:
+        return tf.dynamic_partition(places, self._chunk, self._chunks)
+
+    def join(self, answers: Sequence[Tensor]) -> Tensor:
+        return tf.dynamic_stitch(self.split(tf.range(tf.size(self._chunk))), answers)
 
 
 class Softmax:
@@ -52,20 +66,17 @@ class Softmax:
 
     def log_probs(self, hidden: Tensor, rows: Tensor, words: Tensor) -> Tensor:
         """log p(words[i] | hidden[rows[i]]), in float64. `hidden` has a bucket's rows."""
-        count = len(self.chunks)
-        chunk = tf.cast(words // self.chunk_words, tf.int32)
+        lookups = Lookups(words // self.chunk_words, len(self.chunks))
         word, height = words % self.chunk_words, tf.shape(hidden, tf.int64)[0]
         flat = tf.where(height >= _MANY_ROWS, rows * self.chunk_words + word, word * height + rows)
-        places = tf.dynamic_partition(flat, chunk, count)
+        places = lookups.split(flat)
 
         def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
             logits, total = self.normalise(weights, bias, hidden)
             return tf.gather(logits, places[index]), total
 
         picked, totals = self.each_chunk(visit)
-        logits = tf.dynamic_stitch(
-            tf.dynamic_partition(tf.range(tf.size(words)), chunk, count), picked
-        )
+        logits = lookups.join(picked)
         normaliser = tf.reduce_logsumexp(tf.cast(tf.stack(totals), tf.float64), 0)
         return tf.cast(logits, tf.float64) - tf.gather(normaliser, rows)
 

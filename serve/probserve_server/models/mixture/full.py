@@ -6,6 +6,8 @@ therefore gives marginals, conditionals and draws from the same L.
 """
 
 import functools
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -40,11 +42,11 @@ class FullGaussian(Factor):
         self._log_scale = graph.weight(log_scales.sum(axis=1))
         centre = np.median(means, axis=0)
         reach = np.einsum("kij,kj->ki", np.abs(whiten), np.abs(means - centre)).max()
-        self._stacked = bool(reach <= _STACKING_REACH)
-        if self._stacked:
+        self._bands: list[tuple[Tensor, Tensor]] = []
+        if reach <= _STACKING_REACH:
             self._centre = graph.weight(centre)
-            self._whiten = graph.weight(whiten.reshape(-1, width).T)
-            self._shift = graph.weight(np.einsum("kij,kj->ki", whiten, means - centre))
+            for stacked, shift in _stack(whiten, means - centre):
+                self._bands.append((graph.weight(stacked), graph.weight(shift)))
         else:
             self._whiten = graph.weight(whiten)
         self.pattern_inputs = tuple(
@@ -55,12 +57,16 @@ class FullGaussian(Factor):
         return self._factorise(tuple(order.tolist()))
 
     def density(self, cells: Tensor) -> Tensor:
-        if self._stacked:
-            product = (cells - self._centre) @ self._whiten
-            standard = tf.reshape(product, [-1, *self._shift.shape]) - self._shift
-        else:
+        if not self._bands:
             standard = tf.einsum("kij,bkj->bki", self._whiten, cells[:, None] - self._means)
-        return -0.5 * tf.reduce_sum(tf.square(standard), 2) - self._log_scale
+            return -0.5 * tf.reduce_sum(tf.square(standard), 2) - self._log_scale
+        centred, squares = cells - self._centre, []
+        for stacked, shift in self._bands:
+            band = tf.square(centred[:, : stacked.shape[0]] @ stacked - shift)
+            components = self._means.shape[0]
+            by_component = tf.reshape(band, [-1, stacked.shape[1] // components, components])
+            squares.append(tf.reduce_sum(by_component, 1))
+        return -0.5 * tf.add_n(squares) - self._log_scale
 
     def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
         log_scales = self.pattern_inputs[2]
@@ -90,6 +96,22 @@ class FullGaussian(Factor):
     def _coloured(self, colour: Tensor, component: Tensor, standard: Tensor) -> Tensor:
         spread = tf.linalg.matvec(tf.gather(colour, component), standard)
         return tf.gather(self._means, component) + spread
+
+
+def _stack(whiten: Array, means: Array) -> Iterator[tuple[Array, Array]]:
+    """For each band of z, a matrix and a shift that give it for all components in one product.
+
+    The first half of z needs only the first half of a row, so two bands save a quarter of the
+    work. The component varies fastest, which makes the sum over z a sum of whole vectors.
+    """
+    width = whiten.shape[1]
+    shift = np.einsum("kij,kj->ik", whiten, means)
+    edges = (0, width // 2, width) if width >= 16 else (0, width)
+    for start, stop in itertools.pairwise(edges):
+        yield (
+            whiten[:, start:stop, :stop].transpose(2, 1, 0).reshape(stop, -1),
+            shift[start:stop].ravel(),
+        )
 
 
 def _factorise(covariances: Array, order: tuple[int, ...]) -> tuple[Array, Array, Array]:
