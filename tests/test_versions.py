@@ -149,6 +149,7 @@ def test_pins_and_labels(live):
     assert live.client.model("pin:canary").versions[0].labels == ("canary",)
 
     for text, cause in (
+        ("", "is empty"),
         ("version = ", "not valid"),
         ("verison = 2", "verison"),
         ("version = 9\nlabels.canary = 8", "version 8, 9"),

@@ -31,6 +31,8 @@ class ModelConfig(Record):
 
 
 def parse_config(content: bytes) -> ModelConfig:
+    if not content:  # It may be in the middle of a save, and must not lift its pins meanwhile.
+        raise FileError(f"{CONFIG} is empty; to serve the newest version alone, delete it")
     try:
         data = tomllib.loads(content[:MAX_CONFIG_BYTES].decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:

@@ -84,15 +84,12 @@ class BucketRepository:
             number: self._candidate(number, tuple(stamp)) for number, stamp in files.items()
         }
         config = objects.get((CONFIG,))
-        if config is None or not config["size"]:
+        if config is None:
             return Listing(candidates)
+        size = min(config["size"], MAX_CONFIG_BYTES + 1)
+        content = self._store.cat_file(config["name"], start=0, end=size) if size else b""
         try:
-            return Listing(
-                candidates,
-                parse_config(
-                    self._store.cat_file(config["name"], start=0, end=MAX_CONFIG_BYTES + 1)
-                ),
-            )
+            return Listing(candidates, parse_config(content))
         except FileError as error:
             return Listing(candidates, None, str(error))
 
