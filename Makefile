@@ -11,7 +11,7 @@ run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000
 test: .venv/has-test
 	$(BIN)/pytest $(ARGS)
 
-stress: .venv/has-test  ## The long checks: swaps, restarts and overload.
+stress: .venv/has-test  ## The long checks: swaps, restarts, overload and S3.
 	$(BIN)/pytest stress --capture=no --timeout=1200 $(ARGS)
 
 fuzz: .venv/has-fuzz  ## Coverage-guided, over the parsers.

@@ -92,8 +92,9 @@ def _blocks(logits: Sequence[Tensor], block: Tensor) -> Tensor:
     """Each row's chosen block, [rows, BLOCK]. Joining the chunks first would copy them all."""
     per_chunk = logits[0].shape[1]
     lookups = Lookups(block // per_chunk, len(logits))
-    places = lookups.split(tf.stack([tf.range(tf.size(block, tf.int64)), block % per_chunk], 1))
-    return lookups.join([tf.gather_nd(*pair) for pair in zip(logits, places, strict=True)])
+    places = lookups.split(tf.range(tf.size(block, tf.int64)) * per_chunk + block % per_chunk)
+    pairs = zip(logits, places, strict=True)
+    return lookups.join([tf.gather(tf.reshape(chunk, [-1, BLOCK]), own) for chunk, own in pairs])
 
 
 def _weigh(weights: Tensor, bias: Tensor, hidden: Tensor, coldness: Tensor) -> tuple[Tensor, ...]:
