@@ -144,8 +144,8 @@ def test_pins_and_labels(live):
     for marker in (1, 2, 3):
         publish_marker(live.root / "pin", marker)
     live.configure("pin", "version = 1\n[labels]\nstable = 2\ncanary = 3")
-    live.until("pin", (1, 1))
-    assert [ask(live.client, f"pin:{c}")[1] for c in ("stable", "canary", "2")] == [2, 3, 2]
+    live.until("pin:canary", (3, 3))
+    assert [ask(live.client, f"pin{c}")[1] for c in ("", ":stable", ":2")] == [1, 2, 2]
     assert live.client.model("pin:canary").versions[0].labels == ("canary",)
 
     for text, cause in (
