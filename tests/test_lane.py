@@ -63,7 +63,7 @@ class Bench:
             deadline,
             lambda outcome, _: self.outcomes.update({name: type(outcome)}),
         )
-        self.lane.submit(ticket, trickles=False)
+        self.lane.submit(ticket)
         return ticket
 
     async def batch(self):

@@ -57,7 +57,7 @@ class Dispatcher:
             on_outcome,
             on_progress,
         )
-        lane.submit(ticket, call.trickles)
+        lane.submit(ticket)
         return ticket
 
     def refusal(self, reference: str, method: str, error: Exception, calls: int = 1) -> Failure:

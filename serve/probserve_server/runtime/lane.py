@@ -52,15 +52,15 @@ class Lane:
         # On a GPU even a small step can wait behind another model's large one.
         self._inline_work = 0 if model.graph.device.is_gpu else _INLINE_WORK
 
-    def submit(self, ticket: Ticket, trickles: bool) -> None:
-        """`trickles` is as in `Call`. Raises OverLimit if there is no room."""
+    def submit(self, ticket: Ticket) -> None:
+        """Raises OverLimit if there is no room."""
         self._admission.admit(ticket.call.count, ticket.job.size, ticket.bytes)
         self._enqueue(ticket)
         self._quiet_turns = 0
         if self._idle.is_set():
             self._idle.clear()
             # Not at once: calls that arrived together should all be in the first batch.
-            self._loop.call_soon(self._gather, _GATHER_TURNS if trickles else 0)
+            self._loop.call_soon(self._gather, _GATHER_TURNS if ticket.call.trickles else 0)
 
     async def drain(self) -> None:
         """Waits for the last call to end, and stops the thread. No call may be submitted after."""

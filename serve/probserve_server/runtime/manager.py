@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 class Manager:
     def __init__(self, loader: Loader, limits: Limits, instruments: Instruments) -> None:
         self.catalog = Catalog()
-        self.retiring: set[asyncio.Task[None]] = set()
+        self._retiring: set[asyncio.Task[None]] = set()
         """Each ends when a version that was replaced has been freed."""
         self._loader = loader
         self._limits = limits
@@ -144,8 +144,8 @@ class Manager:
         """No route leads to it any more."""
         self._metrics.versions.remove(*_info(serving))
         task = asyncio.create_task(self._free([serving.lane]))
-        self.retiring.add(task)
-        task.add_done_callback(self.retiring.discard)
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
 
     async def _free(self, holder: list[Lane]) -> None:
         """The lane comes in a list, so that the last reference to it can be dropped here."""
