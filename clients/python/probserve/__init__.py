@@ -9,9 +9,11 @@ from probserve._descriptions import (
     Provenance,
     RowShape,
     Stats,
+    TableContents,
     VersionInfo,
 )
 from probserve._errors import Error
+from probserve._payloads import TableRows
 from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
 
 __all__ = [
@@ -26,6 +28,8 @@ __all__ = [
     "SampleResult",
     "ScoreResult",
     "Stats",
+    "TableContents",
+    "TableRows",
     "Tls",
     "Token",
     "VersionInfo",

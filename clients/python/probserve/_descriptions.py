@@ -1,6 +1,8 @@
 """What the server says about its models and its traffic."""
 
+import json
 from dataclasses import dataclass
+from typing import Any
 
 from probserve.v1 import models_pb2
 
@@ -37,6 +39,15 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class TableContents:
+    """A feature table: each array's (dtype, shape), its key array if any, and its plain values."""
+
+    arrays: dict[str, tuple[str, tuple[int, ...]]]
+    key: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class VersionInfo:
     """One version. `state` is "loading", "serving" or "failed"; `error` explains the last."""
 
@@ -51,6 +62,7 @@ class VersionInfo:
     provenance: Provenance
     device: str
     labels: tuple[str, ...]
+    table: TableContents | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,13 @@ def _read_version(version: models_pb2.ModelVersion) -> VersionInfo:
         ),
         device=version.device,
         labels=tuple(version.labels),
+        table=_read_table(version.table) if version.HasField("table") else None,
     )
+
+
+def _read_table(table: models_pb2.TableContents) -> TableContents:
+    arrays = {array.name: (array.dtype, tuple(array.shape)) for array in table.arrays}
+    return TableContents(arrays, table.key, json.loads(table.values_json))
 
 
 def _read_shape(shape: models_pb2.RowShape) -> RowShape:

@@ -1,6 +1,7 @@
 """Whatever a caller holds (arrays, lists, text, mappings, data frames) as a `Payload`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,22 @@ from probserve import tensors
 from probserve._errors import invalid
 from probserve.v1.data_pb2 import Columns, Payload
 
-Rows: TypeAlias = ArrayLike | Iterable[Any] | Mapping[str, Any]
+
+@dataclass(frozen=True, eq=False)
+class TableRows:
+    """Rows of a feature table on the server, to pass in place of `values` or `given`.
+
+    `table` is `name`, `name:3` or `name:label`. Without `array`, every column is taken by name.
+    Give either `indices` (row numbers from 0) or `keys` (values of the table's key column).
+    """
+
+    table: str
+    array: str = ""
+    indices: ArrayLike | None = None
+    keys: ArrayLike | None = None
+
+
+Rows: TypeAlias = ArrayLike | Iterable[Any] | Mapping[str, Any] | TableRows
 
 _NUMERIC = "fiub"
 
@@ -21,6 +37,8 @@ def write(payload: Payload, field: str, rows: Any) -> None:
         tensors.write(payload.tensor, rows)
     elif isinstance(rows, str):
         _write_sequence(payload, field, [rows])
+    elif isinstance(rows, TableRows):
+        _write_table_rows(payload, field, rows)
     elif isinstance(rows, Mapping):
         _write_columns(payload.columns, field, rows.items())
     elif hasattr(rows, "columns"):
@@ -107,6 +125,18 @@ def _write_columns(table: Columns, field: str, columns: Iterable[tuple[Any, Any]
             column.labels.rows.extend("" if _is_missing(cell) else str(cell) for cell in array)
         else:
             tensors.write(column.tensor, numbers(f"{field} column {name!r}", array))
+
+
+def _write_table_rows(payload: Payload, field: str, rows: TableRows) -> None:
+    message = payload.table_rows
+    message.table, message.array = rows.table, rows.array
+    if rows.indices is not None:
+        indices = np.atleast_1d(np.asarray(rows.indices))
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise invalid(f"{field}: got indices of {indices.dtype}; expected whole numbers")
+        message.indices.extend(indices.tolist())
+    if rows.keys is not None:
+        message.keys.extend(map(str, np.atleast_1d(np.asarray(rows.keys, object))))
 
 
 def _is_missing(cell: Any) -> bool:

@@ -1,6 +1,6 @@
 """What calls return. A result that the model's kind lacks is None."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -18,9 +18,13 @@ class _Result:
     """The version of the model that answered."""
     log_prob: Array
     """log p(values | given), float64 [rows]."""
+    values_table: str | None = field(default=None, kw_only=True)
+    """If `values` named a feature table: the version that was read, as `name:3`."""
+    given_table: str | None = field(default=None, kw_only=True)
+    """The same for `given`."""
 
     def __repr__(self) -> str:
-        present = ((field.name, getattr(self, field.name)) for field in fields(self))
+        present = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
         shown = ", ".join(f"{name}={value!r}" for name, value in present if value is not None)
         return f"{type(self).__name__}({shown})"
 
@@ -48,6 +52,9 @@ class _RowFacts(_Result):
 @dataclass(frozen=True, eq=False, repr=False)
 class ScoreResult(_RowFacts):
     """The answer to `score`, with one entry per row of `values`."""
+
+    tail_prob: Array | None = None
+    """Mixture: the share of the model's own draws that score lower; NaN for a row with gaps."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -91,6 +98,7 @@ class Token:
     finished: bool
     version: int
     seed: int
+    given_table: str | None = None
 
 
 R = TypeVar("R", bound=_Result)
@@ -102,15 +110,15 @@ Fields: TypeAlias = dict[str, Any]
 def read_fields(response: Any) -> Fields:
     """The response's fields by name, as arrays, lists and numbers."""
     found: Fields = {}
-    for field, value in response.ListFields():
+    for described, value in response.ListFields():
         form = type(value)
         if form is Tensor:
             value = tensors.read(value).copy()
         elif form is Payload:
             value = value.texts.rows[:] or tensors.read(value.tensor).copy()
-        elif form is not int:
+        elif form is not int and form is not str:
             value = [tensors.read(row).copy() for row in value]
-        found[field.name] = value
+        found[described.name] = value
     return found
 
 
@@ -133,8 +141,8 @@ def build(result: type[R], found: Fields) -> R:
 
 
 def read_tokens(response: StreamSampleResponse) -> list[Token]:
-    version, seed = response.version, response.seed
+    shared = (response.version, response.seed, response.given_table or None)
     return [
-        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, version, seed)
+        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, *shared)
         for t in response.tokens
     ]

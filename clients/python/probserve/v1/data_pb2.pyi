@@ -67,14 +67,28 @@ class Columns(_message.Message):
     ordered: bool
     def __init__(self, columns: _Optional[_Iterable[_Union[Columns.Column, _Mapping]]] = ..., ordered: bool = ...) -> None: ...
 
+class TableRows(_message.Message):
+    __slots__ = ("table", "array", "indices", "keys")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    array: str
+    indices: _containers.RepeatedScalarFieldContainer[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, table: _Optional[str] = ..., array: _Optional[str] = ..., indices: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Payload(_message.Message):
-    __slots__ = ("tensor", "texts", "token_ids", "columns")
+    __slots__ = ("tensor", "texts", "token_ids", "columns", "table_rows")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     TEXTS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_ROWS_FIELD_NUMBER: _ClassVar[int]
     tensor: Tensor
     texts: Texts
     token_ids: TokenIds
     columns: Columns
-    def __init__(self, tensor: _Optional[_Union[Tensor, _Mapping]] = ..., texts: _Optional[_Union[Texts, _Mapping]] = ..., token_ids: _Optional[_Union[TokenIds, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
+    table_rows: TableRows
+    def __init__(self, tensor: _Optional[_Union[Tensor, _Mapping]] = ..., texts: _Optional[_Union[Texts, _Mapping]] = ..., token_ids: _Optional[_Union[TokenIds, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., table_rows: _Optional[_Union[TableRows, _Mapping]] = ...) -> None: ...

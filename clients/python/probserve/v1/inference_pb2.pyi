@@ -24,7 +24,7 @@ class ScoreRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value")
+    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value", "tail_prob", "values_table", "given_table")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     LOG_PROB_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,9 @@ class ScoreResponse(_message.Message):
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
     ENTROPY_FIELD_NUMBER: _ClassVar[int]
     STATE_VALUE_FIELD_NUMBER: _ClassVar[int]
+    TAIL_PROB_FIELD_NUMBER: _ClassVar[int]
+    VALUES_TABLE_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_TABLE_FIELD_NUMBER: _ClassVar[int]
     version: int
     log_prob: _data_pb2.Tensor
     token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
@@ -43,7 +46,10 @@ class ScoreResponse(_message.Message):
     component: _data_pb2.Tensor
     entropy: _data_pb2.Tensor
     state_value: _data_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    tail_prob: _data_pb2.Tensor
+    values_table: str
+    given_table: str
+    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., given_table: _Optional[str] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask")
@@ -76,7 +82,7 @@ class SampleRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value")
+    __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value", "given_table")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +97,7 @@ class SampleResponse(_message.Message):
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     ENTROPY_FIELD_NUMBER: _ClassVar[int]
     STATE_VALUE_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_TABLE_FIELD_NUMBER: _ClassVar[int]
     version: int
     seed: int
     values: _data_pb2.Payload
@@ -105,7 +112,8 @@ class SampleResponse(_message.Message):
     actions: _data_pb2.Tensor
     entropy: _data_pb2.Tensor
     state_value: _data_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    given_table: str
+    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_table: _Optional[str] = ...) -> None: ...
 
 class ResponsibilitiesRequest(_message.Message):
     __slots__ = ("model", "values", "raw_results", "impute")
@@ -120,18 +128,20 @@ class ResponsibilitiesRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., impute: bool = ...) -> None: ...
 
 class ResponsibilitiesResponse(_message.Message):
-    __slots__ = ("version", "responsibilities", "component", "log_prob", "imputed")
+    __slots__ = ("version", "responsibilities", "component", "log_prob", "imputed", "values_table")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
     LOG_PROB_FIELD_NUMBER: _ClassVar[int]
     IMPUTED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_TABLE_FIELD_NUMBER: _ClassVar[int]
     version: int
     responsibilities: _data_pb2.Tensor
     component: _data_pb2.Tensor
     log_prob: _data_pb2.Tensor
     imputed: _data_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., responsibilities: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., imputed: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    values_table: str
+    def __init__(self, version: _Optional[int] = ..., responsibilities: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., imputed: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ...) -> None: ...
 
 class StreamSampleRequest(_message.Message):
     __slots__ = ("sample",)
@@ -140,7 +150,7 @@ class StreamSampleRequest(_message.Message):
     def __init__(self, sample: _Optional[_Union[SampleRequest, _Mapping]] = ...) -> None: ...
 
 class StreamSampleResponse(_message.Message):
-    __slots__ = ("version", "seed", "tokens")
+    __slots__ = ("version", "seed", "tokens", "given_table")
     class Token(_message.Message):
         __slots__ = ("row", "token_id", "text", "log_prob", "sampling_log_prob", "finished")
         ROW_FIELD_NUMBER: _ClassVar[int]
@@ -159,10 +169,12 @@ class StreamSampleResponse(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_TABLE_FIELD_NUMBER: _ClassVar[int]
     version: int
     seed: int
     tokens: _containers.RepeatedCompositeFieldContainer[StreamSampleResponse.Token]
-    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[StreamSampleResponse.Token, _Mapping]]] = ...) -> None: ...
+    given_table: str
+    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[StreamSampleResponse.Token, _Mapping]]] = ..., given_table: _Optional[str] = ...) -> None: ...
 
 class MultiplexRequest(_message.Message):
     __slots__ = ("calls", "cancel")

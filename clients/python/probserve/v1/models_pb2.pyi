@@ -56,7 +56,7 @@ class Provenance(_message.Message):
     def __init__(self, source: _Optional[str] = ..., format: _Optional[str] = ..., step: _Optional[int] = ..., weights: _Optional[str] = ..., averaged: _Optional[_Iterable[str]] = ..., created: _Optional[str] = ...) -> None: ...
 
 class ModelVersion(_message.Message):
-    __slots__ = ("version", "state", "error", "kind", "summary", "methods", "values", "given", "provenance", "device", "labels")
+    __slots__ = ("version", "state", "error", "kind", "summary", "methods", "values", "given", "provenance", "device", "labels", "table")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +68,7 @@ class ModelVersion(_message.Message):
     PROVENANCE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     version: int
     state: VersionState
     error: str
@@ -79,7 +80,27 @@ class ModelVersion(_message.Message):
     provenance: Provenance
     device: str
     labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., state: _Optional[_Union[VersionState, str]] = ..., error: _Optional[str] = ..., kind: _Optional[str] = ..., summary: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., values: _Optional[_Union[RowShape, _Mapping]] = ..., given: _Optional[_Union[RowShape, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., device: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    table: TableContents
+    def __init__(self, version: _Optional[int] = ..., state: _Optional[_Union[VersionState, str]] = ..., error: _Optional[str] = ..., kind: _Optional[str] = ..., summary: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., values: _Optional[_Union[RowShape, _Mapping]] = ..., given: _Optional[_Union[RowShape, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., device: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[TableContents, _Mapping]] = ...) -> None: ...
+
+class TableContents(_message.Message):
+    __slots__ = ("arrays", "key", "values_json")
+    class Array(_message.Message):
+        __slots__ = ("name", "dtype", "shape")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        dtype: str
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUES_JSON_FIELD_NUMBER: _ClassVar[int]
+    arrays: _containers.RepeatedCompositeFieldContainer[TableContents.Array]
+    key: str
+    values_json: str
+    def __init__(self, arrays: _Optional[_Iterable[_Union[TableContents.Array, _Mapping]]] = ..., key: _Optional[str] = ..., values_json: _Optional[str] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("name", "default_version", "versions", "error")

@@ -1,0 +1,1 @@
+"""Training: a table or a corpus into a bundle."""
