@@ -1,30 +1,19 @@
 """`probserve import`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from probserve_server.bundle import writing
-from probserve_server.bundle.writing import Draft
-from probserve_server.cli.output import working
 from probserve_server.cli.parameters import PATH, assignment, comma_list
+from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
 from probserve_server.importers.lm import Weights, import_lm
 from probserve_server.importers.mixture import import_mixture
 from probserve_server.importers.policy import PolicyOptions, import_policy
-from probserve_server.models.base import Spec
 from probserve_server.models.policy.spec import ACTIVATIONS
 
 _source = click.argument("source", type=PATH)
-_to = click.option(
-    "--to",
-    type=PATH,
-    required=True,
-    metavar="DIR/NAME",
-    help="The model's folder. The bundle becomes its next version.",
-)
 
 
 @click.group("import")
@@ -34,7 +23,7 @@ def import_group() -> None:
 
 @import_group.command()
 @_source
-@_to
+@to_option
 @click.option(
     "--vocab",
     type=PATH,
@@ -71,18 +60,18 @@ def lm(
     SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
     """
 
-    def publish(checkpoint: Path) -> None:
-        _publish(lambda: import_lm(checkpoint, vocab, weights), to)
+    def publish_one(checkpoint: Path) -> None:
+        publish(lambda: import_lm(checkpoint, vocab, weights), to)
 
     if watching:
-        watch(source, to, publish, keep, poll)
+        watch(source, to, publish_one, keep, poll)
     else:
-        publish(source)
+        publish_one(source)
 
 
 @import_group.command()
 @_source
-@_to
+@to_option
 @click.option("--columns", metavar="A,B,C", callback=comma_list(str), help="Names for the columns.")
 @click.option(
     "--labels", multiple=True, metavar="COLUMN=A,B,C", help="Labels for a named categorical column."
@@ -95,12 +84,12 @@ def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str
     """
     pairs = (assignment(text, "--labels", "COLUMN=A,B,C") for text in labels)
     by_column = {name: [label.strip() for label in text.split(",")] for name, text in pairs}
-    _publish(lambda: import_mixture(source, columns, by_column), to)
+    publish(lambda: import_mixture(source, columns, by_column), to)
 
 
 @import_group.command()
 @_source
-@_to
+@to_option
 @click.option(
     "--layers",
     metavar="A,B,C",
@@ -141,19 +130,4 @@ def policy(source: Path, to: Path, **options: Any) -> None:
 
     SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
     """
-    _publish(lambda: import_policy(source, PolicyOptions(**options)), to)
-
-
-def _publish(read: Callable[[], Draft], model_folder: Path) -> None:
-    writing.check_destination(model_folder)
-    with working("Reading"):
-        draft = read()
-    with working("Writing"):
-        folder = writing.publish(draft, model_folder)
-    assert isinstance(draft.architecture, Spec)
-    click.echo(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
-    origin = draft.provenance
-    if origin.weights == "ema":
-        click.echo(f"Weights: EMA for {len(origin.averaged)} LSTM variables, from {origin.source}")
-    elif origin.weights:
-        click.echo(f"Weights: raw, from {origin.source}")
+    publish(lambda: import_policy(source, PolicyOptions(**options)), to)

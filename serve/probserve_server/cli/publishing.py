@@ -1,0 +1,37 @@
+"""The last step of every command that makes a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from probserve_server.bundle import writing
+from probserve_server.bundle.writing import Draft
+from probserve_server.cli.output import working
+from probserve_server.cli.parameters import PATH
+from probserve_server.models.base import Spec
+
+to_option = click.option(
+    "--to",
+    type=PATH,
+    required=True,
+    metavar="DIR/NAME",
+    help="The model's folder. The bundle becomes its next version.",
+)
+
+
+def publish(read: Callable[[], Draft], model_folder: Path) -> None:
+    """Checks the destination, then calls `read`, and writes its draft as the next version."""
+    writing.check_destination(model_folder)
+    with working("Reading"):
+        draft = read()
+    with working("Writing"):
+        folder = writing.publish(draft, model_folder)
+    assert isinstance(draft.architecture, Spec)
+    click.echo(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
+    origin = draft.provenance
+    if origin.weights == "ema":
+        what = "LSTM variables" if draft.kind == "lm" else "variables"
+        click.echo(f"Weights: EMA for {len(origin.averaged)} {what}, from {origin.source}")
+    elif origin.weights:
+        click.echo(f"Weights: raw, from {origin.source}")
