@@ -1,4 +1,8 @@
-"""The mixture's formulas, built from its factors. Shapes are as in `Factor`."""
+"""The mixture's formulas, built from its factors. Shapes are as in `Factor`.
+
+Log offsets and a column scaling show in the `log_prob` of a row with nothing given, as they do in
+the scores of the program that trained it. All else is the normalised mixture in the caller's units.
+"""
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, starmap
@@ -15,6 +19,7 @@ from probserve_server.models.mixture.diagonal import DiagonalGaussian
 from probserve_server.models.mixture.factor import Factor, Noise, Stored
 from probserve_server.models.mixture.full import FullGaussian
 from probserve_server.models.mixture.low_rank import LowRankGaussian
+from probserve_server.models.mixture.scaling import Scaled, Unscaled
 from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, MixtureSpec
 from probserve_server.models.rows import VALID
 
@@ -27,6 +32,10 @@ class Distribution:
         weights = bundle.weight("weights", np.float64, spec.components)
         with np.errstate(divide="ignore"):
             log_weights = np.log(parameters.probabilities("the mixture weights", weights))
+        self._log_mass = 0.0
+        if spec.log_offsets:
+            log_weights += bundle.weight("log_offsets", np.float64, spec.components)
+            self._log_mass = float(np.logaddexp.reduce(log_weights))
         self._unused: Array = weights == 0
         self._log_weights = graph.weight(log_weights)
         self.factors = [
@@ -38,6 +47,9 @@ class Distribution:
         """Each factor, with its columns of a row."""
         self.width = edges[-1]
         self.noise_width = self.components + sum(factor.noise_width for factor in self.factors)
+        self._units = Scaled(self.width, bundle, graph) if spec.scaled else Unscaled()
+        self.excess = self._log_mass + self._units.log_volume
+        """By how much a complete row's `log_prob`, with nothing given, exceeds its log-density."""
 
     def impossible(self, rows: Array) -> Array:
         """On the host: the rows whose categories no component can make, where a gap is NaN."""
@@ -48,7 +60,8 @@ class Distribution:
 
     def score(self, cells: Tensor) -> dict[str, Tensor]:
         """`log_prob`, `responsibilities` and `component` of complete rows."""
-        densities = [factor.density(part) for factor, part in self._by_factor(cells)]
+        parts = self._by_factor(self._units.inward(cells))
+        densities = [factor.density(part) for factor, part in parts]
         return _posterior(tf.add_n(densities) + self._log_weights)
 
     def score_given(self, cells: Tensor, given: Tensor, scored: Tensor) -> dict[str, Tensor]:
@@ -57,21 +70,24 @@ class Distribution:
         outputs = _posterior(prior + likelihood)
         # This is 0 but for rounding; with it, a row with nothing to score gets exactly 0.
         total = _posterior(prior)["log_prob"]
-        return outputs | {"log_prob": outputs["log_prob"] - total, VALID: total > _NEVER}
+        log_prob = self._reported(outputs["log_prob"] - total, given, scored)
+        return outputs | {"log_prob": log_prob, VALID: total > _NEVER}
 
     def fill(self, cells: Tensor, known: Tensor, responsibilities: Tensor) -> Tensor:
         """The rows with their gaps filled. An impossible row's gaps stay NaN."""
         guesses = [
             factor.fill(part, mask, responsibilities)
-            for factor, part, mask in self._by_factor(cells, known)
+            for factor, part, mask in self._by_factor(self._units.inward(cells, known), known)
         ]
-        return tf.where(known, cells, tf.concat(guesses, 1) + 0.0 * responsibilities[:, :1])
+        filled = self._units.outward(tf.concat(guesses, 1))
+        return tf.where(known, cells, filled + 0.0 * responsibilities[:, :1])
 
     def draw(self, uniform: Tensor, greedy: Tensor) -> dict[str, Tensor]:
         """`values` and `component`, from `uniform` [rows, noise_width]."""
         noises = self._noises(self._log_weights, uniform, greedy)
         parts = [factor.draw(noise) for factor, noise in zip(self.factors, noises, strict=True)]
-        return {"values": tf.concat(parts, 1), "component": noises[0].component}
+        values = self._units.outward(tf.concat(parts, 1))
+        return {"values": values, "component": noises[0].component}
 
     def draw_given(
         self, cells: Tensor, given: Tensor, uniform: Tensor, greedy: Tensor
@@ -82,10 +98,10 @@ class Distribution:
         parts = [
             factor.draw_given(part, mask, noise)
             for (factor, part, mask), noise in zip(
-                self._by_factor(cells, given), noises, strict=True
+                self._by_factor(self._units.inward(cells, given), given), noises, strict=True
             )
         ]
-        values = tf.where(given, cells, tf.concat(parts, 1))
+        values = tf.where(given, cells, self._units.outward(tf.concat(parts, 1)))
         scores = self.score_given(values, given, ~given)
         return {
             "values": values,
@@ -94,8 +110,17 @@ class Distribution:
             VALID: scores[VALID],
         }
 
+    def _reported(self, log_prob: Tensor, given: Tensor, scored: Tensor) -> Tensor:
+        """From the normalised `log_prob` in the factors' units."""
+        density = self._units.outward_density(log_prob, scored)
+        if density is log_prob and not self._log_mass:
+            return log_prob
+        is_marginal = tf.reduce_any(scored, 1) & ~tf.reduce_any(given, 1)
+        return tf.where(is_marginal, log_prob + self._log_mass, density)
+
     def _split(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
         """log p(component | given), and log p(scored | given, component)."""
+        cells = self._units.inward(cells, given | scored)
         pairs = [
             factor.split_density(*parts) for factor, *parts in self._by_factor(cells, given, scored)
         ]

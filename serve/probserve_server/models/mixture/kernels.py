@@ -111,7 +111,7 @@ class Kernels:
     def _sample(self, keys: Array, greedy: Array) -> Outputs:
         outputs = self._draw(noise.uniform(keys, self._mixture.noise_width), greedy)
         outputs["log_prob"] = self._complete(self._score_tile, outputs["values"])["log_prob"]
-        return _with_sampling_log_prob(outputs, greedy)
+        return _with_sampling_log_prob(outputs, greedy, self._mixture.excess)
 
     def _sample_given(self, keys: Array, greedy: Array, conditions: Array) -> Outputs:
         given = ~np.isnan(conditions)
@@ -121,9 +121,9 @@ class Kernels:
             noise.uniform(keys, self._mixture.noise_width),
             greedy,
         )
-        return _with_sampling_log_prob(
-            self.patterns.run(self._draw_given, given, given, *rows), greedy
-        )
+        outputs = self.patterns.run(self._draw_given, given, given, *rows)
+        excess = self._mixture.excess and self._mixture.excess * ~given.any(axis=1)
+        return _with_sampling_log_prob(outputs, greedy, excess)
 
     def _gapped_kernel(self, run: Callable[..., Outputs], extra_outputs: int) -> RowKernel:
         budget = min(self._budget, _PATTERN_ROWS) if self.patterns.inputs else self._budget
@@ -134,5 +134,6 @@ def _without(outputs: Outputs, name: str) -> Outputs:
     return {key: value for key, value in outputs.items() if key != name}
 
 
-def _with_sampling_log_prob(outputs: Outputs, greedy: Array) -> Outputs:
-    return outputs | {"sampling_log_prob": np.where(greedy[:, 0], 0.0, outputs["log_prob"])}
+def _with_sampling_log_prob(outputs: Outputs, greedy: Array, excess: Array | float) -> Outputs:
+    density = outputs["log_prob"] - excess
+    return outputs | {"sampling_log_prob": np.where(greedy[:, 0], 0.0, density)}

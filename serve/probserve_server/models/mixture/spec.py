@@ -58,6 +58,16 @@ class MixtureSpec(Spec):
     columns: tuple[str, ...] | None = None
     labels: dict[str, tuple[str, ...]] | None = None
     """For named categorical columns: the categories' labels, in code order."""
+    log_offsets: Literal[True] | None = None
+    """Each component's log weight has an offset, so scores need not be a normalised density."""
+    scaled: Literal[True] | None = None
+    """The factors describe (x - shift) / scale, and so do scores: they have no Jacobian term."""
+
+    @model_validator(mode="after")
+    def _check_scaling(self) -> Self:
+        if self.scaled and any(self.categories):
+            raise ValueError("a categorical column cannot be scaled")
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -81,7 +91,8 @@ class MixtureSpec(Spec):
 
     def summary(self) -> str:
         factors = " and ".join(factor.summary() for factor in self.factors)
-        return f"{self.components} components of {factors}"
+        notes = ", scaled" * bool(self.scaled) + ", with log offsets" * bool(self.log_offsets)
+        return f"{self.components} components of {factors}{notes}"
 
     def row_shapes(self) -> tuple[RowShape, RowShape]:
         names = self.columns or ("",) * len(self.categories)

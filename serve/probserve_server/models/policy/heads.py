@@ -12,8 +12,10 @@ from probserve_server.errors import FileError, InvalidInput
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array, Payload
 from probserve_server.models.policy.distributions import Categorical, Gaussian
-from probserve_server.models.policy.network import Activations, Dense
+from probserve_server.models.policy.network import Activations, Dense, Function
 from probserve_server.models.policy.spec import GaussianSpec, PolicySpec
+
+_LEAST_VARIANCE = 1e-6  # Stable-Baselines3 adds this to a state-dependent variance.
 
 
 class Head(ABC):
@@ -67,24 +69,33 @@ class CategoricalHead(Head):
 class GaussianHead(Head):
     def __init__(self, spec: PolicySpec, head: GaussianSpec, bundle: Bundle, graph: Graph) -> None:
         self._width = spec.actions
-        self._log_std: Dense | Tensor
-        if head.log_std == "layer":
-            self._log_std = Dense("log_std", spec.actor_sizes[-2], spec.actions, bundle, graph)
-        else:
-            self._log_std = graph.weight(bundle.weight("log_std", np.float32, spec.actions))
+        self._log_std = _read_log_std(head, spec.actor_sizes[-2], spec.actions, bundle, graph)
         self._bounds = _read_bounds(bundle, spec.actions) if head.bounded else None
 
     def read_actions(self, values: Payload | None) -> Array:
         return inputs.finite_matrix("values", values, self._width)
 
     def distribution(self, network: Activations, *extras: Tensor) -> Gaussian:
-        log_std = (
-            self._log_std(network.features) if isinstance(self._log_std, Dense) else self._log_std
-        )
-        return Gaussian(network.output, tf.cast(log_std, tf.float64))
+        return Gaussian(network.output, tf.cast(self._log_std(network.features), tf.float64))
 
     def bounded(self, values: Tensor) -> Tensor:
         return values if self._bounds is None else tf.clip_by_value(values, *self._bounds)
+
+
+def _read_log_std(
+    head: GaussianSpec, features: int, actions: int, bundle: Bundle, graph: Graph
+) -> Function:
+    """The log standard deviation, as a function of the last hidden layer."""
+    if head.log_std == "layer":
+        return Dense("log_std", features, actions, bundle, graph)
+    if head.log_std == "variable":
+        log_std = graph.weight(bundle.weight("log_std", np.float32, actions))
+        return lambda _: log_std
+    stored = bundle.weight("log_std", np.float32, features, actions)
+    variances = graph.weight(np.exp(2 * stored.astype(np.float64)))
+    return lambda hidden: (
+        0.5 * tf.math.log(tf.square(tf.cast(hidden, tf.float64)) @ variances + _LEAST_VARIANCE)
+    )
 
 
 def _read_bounds(bundle: Bundle, width: int) -> tuple[Array, Array]:

@@ -11,7 +11,9 @@ from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import PolicySpec
+from probserve_server.models.policy.spec import Activation, PolicySpec
+
+Function = Callable[[Tensor], Tensor]
 
 
 class Dense:
@@ -37,9 +39,9 @@ class Network:
     """Takes float64 [rows, inputs], and normalises them. The layers work in float32."""
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
-        self._activation: Callable[[Tensor], Tensor] = (
-            tf.identity if spec.activation == "linear" else getattr(tf.nn, spec.activation)
-        )
+        functions = [_activation(name, spec.negative_slope) for name in spec.activations]
+        self._actor_functions = functions[: len(spec.hidden)]
+        self._critic_functions = functions[len(spec.hidden) :]
         self._actor, self._critic = (
             [Dense(f"{role}.{i}", *shape, bundle, graph) for i, shape in enumerate(pairwise(sizes))]
             for role, sizes in (("actor", spec.actor_sizes), ("critic", spec.critic_sizes))
@@ -56,13 +58,25 @@ class Network:
         if self._clip:
             observations = tf.clip_by_value(observations, -self._clip, self._clip)
         inputs = tf.cast(observations, tf.float32)
-        value = tf.squeeze(self._chain(self._critic, inputs)[1], 1) if self._critic else None
-        return Activations(*self._chain(self._actor, inputs), value)
+        value = None
+        if self._critic:
+            value = tf.squeeze(_chain(self._critic, self._critic_functions, inputs)[1], 1)
+        return Activations(*_chain(self._actor, self._actor_functions, inputs), value)
 
-    def _chain(self, layers: list[Dense], inputs: Tensor) -> tuple[Tensor, Tensor]:
-        for layer in layers[:-1]:
-            inputs = self._activation(layer(inputs))
-        return inputs, tf.cast(layers[-1](inputs), tf.float64)
+
+def _chain(layers: list[Dense], functions: list[Function], inputs: Tensor) -> tuple[Tensor, Tensor]:
+    for layer, function in zip(layers[:-1], functions, strict=True):
+        inputs = function(layer(inputs))
+    return inputs, tf.cast(layers[-1](inputs), tf.float64)
+
+
+def _activation(name: Activation, negative_slope: float | None) -> Function:
+    if name == "leaky_relu" and negative_slope is not None:
+        return lambda inputs: tf.nn.leaky_relu(inputs, negative_slope)
+    if name == "mish":
+        return lambda inputs: inputs * tf.tanh(tf.nn.softplus(inputs))
+    function: Function = tf.identity if name == "linear" else getattr(tf.nn, name)
+    return function
 
 
 def _read_statistics(spec: PolicySpec, bundle: Bundle) -> tuple[Array, Array] | None:

@@ -1,15 +1,16 @@
 """A policy's architecture."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from probserve_server.bundle.manifest import Record, Size
 from probserve_server.models.base import RowShape, Spec
 
 Activation = Literal[
-    "tanh", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "sigmoid", "softplus", "linear"
-]
+    "tanh", "relu", "leaky_relu", "relu6", "elu", "selu", "gelu", "silu", "mish", "sigmoid",
+    "softplus", "softsign", "linear",
+]  # fmt: skip
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 
 
@@ -21,10 +22,13 @@ class CategoricalSpec(Record):
 
 
 class GaussianSpec(Record):
-    """Diagonal. The log standard deviation is a vector, or a layer on the last hidden one."""
+    """Diagonal. The log standard deviation is a vector, or a layer on the last hidden one.
+
+    Or it is `state-dependent`: each hidden unit carries noise of its own into each action.
+    """
 
     type: Literal["gaussian"] = "gaussian"
-    log_std: Literal["variable", "layer"]
+    log_std: Literal["variable", "layer", "state-dependent"]
     bounded: bool = False
 
 
@@ -39,10 +43,27 @@ class PolicySpec(Spec):
     observations: Size
     hidden: tuple[Size, ...]
     actions: Size
-    activation: Activation
+    activation: Activation | tuple[Activation, ...]
+    """Of all hidden layers, or one for each: the actor's, then the critic's."""
+    negative_slope: float | None = None
+    """Of `leaky_relu`, if it is not 0.2."""
     head: Annotated[CategoricalSpec | GaussianSpec, Field(discriminator="type")]
     critic_hidden: tuple[Size, ...] | None = None
     normalization: NormalizationSpec | None = None
+
+    @model_validator(mode="after")
+    def _check_activations(self) -> Self:
+        if len(self.activations) != (layers := len(self.hidden + (self.critic_hidden or ()))):
+            raise ValueError(f"got {len(self.activations)} activations for {layers} hidden layers")
+        if self.negative_slope is not None and "leaky_relu" not in self.activations:
+            raise ValueError("a negative slope goes with leaky_relu, and with no other activation")
+        return self
+
+    @property
+    def activations(self) -> tuple[Activation, ...]:
+        if isinstance(self.activation, tuple):
+            return self.activation
+        return (self.activation,) * len(self.hidden + (self.critic_hidden or ()))
 
     @property
     def actor_sizes(self) -> tuple[int, ...]:
@@ -53,7 +74,11 @@ class PolicySpec(Spec):
         return () if self.critic_hidden is None else (self.observations, *self.critic_hidden, 1)
 
     def summary(self) -> str:
-        parts = [f"{'-'.join(map(str, self.actor_sizes))} {self.activation}", self.head.type]
+        names = self.activation if isinstance(self.activation, str) else "/".join(self.activation)
+        slope = "" if self.negative_slope is None else f" (slope {self.negative_slope:g})"
+        parts = [f"{'-'.join(map(str, self.actor_sizes))} {names}{slope}", self.head.type]
+        if isinstance(self.head, GaussianSpec) and self.head.log_std == "state-dependent":
+            parts.append("state-dependent variance")
         if isinstance(self.head, CategoricalSpec) and self.head.alpha != 1:
             parts.append(f"alpha {self.head.alpha:g}")
         if self.critic_sizes:
