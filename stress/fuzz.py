@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.models.lm.vocabulary import Vocabulary
     from probserve_server.models.mixture.spec import MixtureSpec
     from probserve_server.models.mixture.table import Table
-    from probserve_server.readers.tables import read_table
+    from probserve_server.readers.rows import read_rows
     from probserve_server.readers.vocabulary import read_vocabulary
     from probserve_server.rpc import codec
     from probserve_server.rpc.tokens import Tokens
@@ -71,9 +71,9 @@ PARSERS = [
     (call, example_call({"columns": {"columns": NAMED}})),
     (bundle_manifest, (DEMO / "iris/1/model.json").read_bytes()),
     (parse_config, b"version = 1\nkeep = [2]\n[labels]\nstable = 3\n"),
-    (lambda data: list(read_table(saved(data), COLUMNS)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
-    (lambda data: list(read_table(saved(data), COLUMNS, partial=True)), b'{"a": 1, "b": "x"}\n'),
-    (lambda data: list(read_table(saved(data), [ColumnShape()] * 2)), b"1.5\t2\n3\t4e1\n"),
+    (lambda data: list(read_rows(saved(data), COLUMNS)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
+    (lambda data: list(read_rows(saved(data), COLUMNS, partial=True)), b'{"a": 1, "b": "x"}\n'),
+    (lambda data: list(read_rows(saved(data), [ColumnShape()] * 2)), b"1.5\t2\n3\t4e1\n"),
     (lambda data: read_vocabulary(saved(data), 3), b"<S> 3\n<UNK> 2\nx 1\n"),
     (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),
     (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),

@@ -16,8 +16,6 @@ from probserve_server.bundle.manifest import FileEntry, Manifest, R
 from probserve_server.errors import FileError
 from probserve_server.limits import Limits
 
-_STORED_TYPES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64"}
-
 
 class Bundle:
     """A bundle whose every file has been checked against its manifest."""
@@ -56,7 +54,7 @@ class Bundle:
 
     def tensor(self, name: str, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
         """Reads a tensor, which must have this type and shape."""
-        expected = (_STORED_TYPES[np.dtype(dtype).name], list(shape))
+        expected = (_stored_type(np.dtype(dtype)), list(shape))
         with self._weights() as weights:
             stored = weights.get_slice(name)
             if (stored.get_dtype(), stored.get_shape()) != expected:
@@ -91,6 +89,11 @@ class Bundle:
         if name not in self.manifest.files:
             raise FileError(f"{MANIFEST} does not list {name}")
         return self._folder / name
+
+
+def _stored_type(dtype: np.dtype[Any]) -> str:
+    """As safetensors spells it."""
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
 
 
 def require_finite(name: str, array: NDArray[Any]) -> None:

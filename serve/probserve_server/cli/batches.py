@@ -13,7 +13,6 @@ import numpy as np
 import probserve
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
-from probserve_server.readers.tables import read_table
 from probserve_server.readers.text import display_name, read_lines
 
 Numbered = tuple[int, Any]
@@ -31,6 +30,8 @@ def served_version(client: probserve.Client, model: str) -> tuple[str, probserve
     if not serving:
         reason = next((v.error for v in info.versions if v.error), info.error or "it is loading")
         raise FileError(f"{model} is not serving: {reason}")
+    if not serving[0].methods:
+        raise FileError(f"{model} is a feature table; expected a model")
     return f"{info.name}:{serving[0].version}", serving[0]
 
 
@@ -41,12 +42,15 @@ def read_rows(
     if shapes[0].form == "text":
         lines = enumerate((line.strip() for line in read_lines(path)), 1)
         return ((number, line) for number, line in lines if line or keep_blank)
+    # Arrow is imported only here, since a server has no use for the memory that it takes.
+    from probserve_server.readers import rows
+
     columns = [
         ColumnShape(**vars(column)) if column else ColumnShape()
         for shape in shapes
         for column in shape.columns or [None] * shape.width
     ]
-    return read_table(path, columns, partial=is_given)
+    return rows.read_rows(path, columns, partial=is_given)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ import click
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import probserve
+from probserve_server.cli.fit import fit
 from probserve_server.cli.import_ import import_group
+from probserve_server.cli.import_table import table
 from probserve_server.cli.inspect import inspect
 from probserve_server.cli.models import models
 from probserve_server.cli.responsibilities import responsibilities
@@ -19,6 +21,8 @@ from probserve_server.cli.sample import sample
 from probserve_server.cli.score import score
 from probserve_server.cli.serve import serve
 from probserve_server.errors import Failure
+
+import_group.add_command(table)
 
 
 class _Group(click.Group):
@@ -36,7 +40,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve, import_group, inspect, models, score, sample, responsibilities],
+    commands=[serve, fit, import_group, inspect, models, score, sample, responsibilities],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

@@ -4,12 +4,13 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import click
 from rich.console import Console
+from rich.progress import Progress, TextColumn
 
 format_option = click.option(
     "--format",
@@ -25,6 +26,27 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def working(message: str) -> AbstractContextManager[object]:
     """A spinner on standard error, if that is a terminal."""
     return Console(stderr=True).status(message)
+
+
+@contextmanager
+def progress(label: str, total: float | None) -> Iterator[Callable[[float, str], None]]:
+    """A bar on standard error, if that is a terminal. Yields `show(work done, remark)`."""
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[remark]}"))
+    console = Console(stderr=True)
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task(label, total=total, remark="")
+        yield lambda done, remark: bar.update(task, completed=done, remark=remark)
+
+
+def note(message: str) -> None:
+    """On standard error, where it stays clear of both the results and any progress bar."""
+    print(message, file=sys.stderr, flush=True)
 
 
 class Records:

@@ -1,6 +1,7 @@
 """Types and options that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,13 @@ FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 
 T = TypeVar("T")
 Command = Callable[..., None]
+
+
+class FiniteRange(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a finite number", param, ctx)
+        return number
 
 
 def comma_list(convert: Callable[[str], T]) -> Callable[[Any, Any, str | None], list[T] | None]:
@@ -35,6 +43,36 @@ def assignment(text: str, flag: str, form: str) -> tuple[str, str]:
     if not (name and value):
         raise click.BadParameter(f"got {text!r}; expected {form}", param_hint=flag)
     return name, value
+
+
+def named_lists(_context: Any, option: Any, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """A callback for a repeated option such as `--array NAME=A,B,C`."""
+    pairs = (assignment(text, option.opts[0], option.metavar) for text in texts)
+    return {name: [part.strip() for part in text.split(",")] for name, text in pairs}
+
+
+devices_option = click.option(
+    "--devices",
+    metavar="gpu:0,gpu:1",
+    callback=comma_list(str),
+    help="Where to train.  [default: every GPU, or else the CPU]",
+)
+
+
+def column_options(command: Command) -> Command:
+    """Adds the options that say which of a table's columns to read."""
+    names: dict[str, Any] = {"metavar": "A,B", "callback": comma_list(str)}
+    for option in (
+        click.option(
+            "--header/--no-header",
+            default=None,
+            help="Whether a text file names its columns.  [default: detected]",
+        ),
+        click.option("--ignore", help="Columns to leave out.", **names),
+        click.option("--columns", help="The columns to read.  [default: all]", **names),
+    ):
+        command = option(command)
+    return command
 
 
 def with_client(command: Command) -> Command:

@@ -28,6 +28,16 @@ class Columns:
     ordered: bool
 
 
+@dataclass(frozen=True)
+class TableRows:
+    """Names rows of a feature table. The dispatcher fetches them before a model sees the call."""
+
+    table: str
+    array: str
+    indices: list[int]
+    keys: list[str]
+
+
 Payload: TypeAlias = Array | Texts | TokenIds | Columns
 
 Outputs: TypeAlias = dict[str, Any]
@@ -63,5 +73,7 @@ class Call:
     size: int = 0
     """The request's bytes."""
     origin: Origin = ANONYMOUS
+    table_rows: dict[str, TableRows] | None = None
+    """By field: what `values` or `given` is still to be filled from."""
     count: int = 1
     """Above 1, it is a stack of that many calls, one a row, and `seed` is an array over them."""

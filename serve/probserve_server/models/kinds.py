@@ -16,6 +16,10 @@ KINDS = {
     "lm": (f"{__package__}.lm.spec:LmSpec", f"{__package__}.lm.model:LanguageModel"),
     "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
     "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
+    "table": (
+        f"{__package__}.features.spec:TableSpec",
+        f"{__package__}.features.table:FeatureTable",
+    ),
 }
 
 

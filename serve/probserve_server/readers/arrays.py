@@ -20,10 +20,11 @@ def is_zip(path: Path) -> bool:
 
 
 def read_npz(path: Path, *names: str) -> dict[str, Array]:
-    """Those of the named arrays that the file has."""
+    """Those of the named arrays that the file has, or all if none is named."""
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return {name: archive[name] for name in names if name in archive}
+            found = {name: archive[name] for name in names or archive if name in archive}
+            return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
     except NUMPY_ERRORS as error:
         raise FileError(f"{path} is not a readable .npz of plain arrays: {error}") from None
 

@@ -1,82 +1,88 @@
-"""The cells of a delimited file: its separator, its rows, and the numbers in them."""
+"""Whole columns of cells, as Arrow arrays: which are missing, and the numbers in them."""
 
-import csv
-import itertools
-import math
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
-from probserve_server.errors import FileError
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-Row = tuple[int, list[str]]
-"""A line number, and that line's cells with their padding removed."""
+from probserve_server.models.calls import Array
+from probserve_server.readers import spellings
 
-SAMPLE_LINES = 200
-
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--", "."})
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_MINUS = str.maketrans("\N{MINUS SIGN}", "-")
+Cells: TypeAlias = Any
+"""An Arrow array. From a text file its type is always text."""
 
 
-def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+class BadCell(Exception):
+    """Cell number `row` of a column cannot be read. The message says why."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(reason)
+        self.row = row
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.translate(_MINUS)) is not None
+def require(good: Array, reason: str) -> None:
+    if not good.all():
+        raise BadCell(int(good.argmin()), reason)
 
 
-def split_rows(lines: Iterator[str], name: str, width: int) -> Iterator[Row]:
-    """Every line that is not blank. `width` is the number of columns that the model wants."""
-    sample = list(itertools.islice(lines, SAMPLE_LINES))
-    if sample and re.fullmatch(r"sep=.", sample[0]):  # Excel's own hint.
-        separator, sample[0] = sample[0][-1], ""
-    else:
-        separator = _separator(sample, width)
-    text = (line.strip(" ") + "\n" for line in itertools.chain(sample, lines))
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+def is_text(cells: Cells) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def is_numeric(cells: Cells) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    return any(is_kind(cells.type) for is_kind in kinds)
+
+
+def flags(found: Cells) -> Array:
+    return np.asarray(found.fill_null(False))
+
+
+def matching(cells: Cells, pattern: str) -> Array:
+    return flags(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def as_text(cells: Cells) -> Cells:
     try:
-        for cells in reader:
-            if cells:
-                yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise FileError(f"{name}: line {reader.line_num}: {error}") from None
+        return cells if is_text(cells) else cells.cast(pa.string())
+    except pa.ArrowException:
+        raise BadCell(0, f"its type, {cells.type}, is neither a number nor text") from None
 
 
-def _separator(sample: list[str], width: int) -> str:
-    """The first that splits most lines alike. Commas come late, since they may be decimal."""
-    lines = [line.strip(" ")[:100_000] for line in sample if line.strip()]
-    for separator in "\t;|, ":
-        rows = (
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines
-        )
-        for fields, count in Counter(map(len, rows)).most_common(1):
-            if fields > 1 and 2 * count >= len(lines):
-                return separator
-    return ";" if width == 1 else ","
+def without_missing(cells: Cells) -> Cells:
+    """Text, with null for every spelling of a missing cell."""
+    missing = pc.is_in(pc.utf8_lower(cells), pa.array(spellings.MISSING))
+    return pc.if_else(missing, None, cells)
 
 
 class Numbers:
     """Reads numbers with the one decimal mark that a file uses."""
 
-    def __init__(self, sample: Iterable[str]) -> None:
-        numbers = [cell for cell in sample if is_number(cell)]
-        telling = [cell for cell in numbers if not _MAYBE_THOUSANDS.fullmatch(cell)]
-        marks = Counter(mark for cell in telling for mark in ".," if mark in cell)
-        self._mark = marks.most_common(1)[0][0] if marks else "."
-
-    def read(self, cell: str) -> float:
-        """NaN for a missing cell. Raises ValueError with the reason."""
-        if is_missing(cell):
-            return math.nan
-        if not is_number(cell):
-            raise ValueError("expected a number")
-        other = "," if self._mark == "." else "."
-        if other in cell:
-            raise ValueError(
-                f"its {other!r} could mark decimals or thousands; "
-                f"write numbers with {self._mark!r} for decimals, and no other mark"
+    def __init__(self, sample: Iterable[Cells]) -> None:
+        counts = dict.fromkeys(".,", 0)
+        for cells in filter(is_text, sample):
+            telling = matching(cells, spellings.NUMBER) & ~matching(
+                cells, spellings.MAYBE_THOUSANDS
             )
-        return float(cell.translate(_MINUS).replace(",", "."))
+            for mark in counts:
+                counts[mark] += int((telling & flags(pc.match_substring(cells, mark))).sum())
+        self._mark, self._other = sorted(counts, key=lambda mark: -counts[mark])
+
+    def read(self, cells: Cells) -> Array:
+        """float64, with NaN for a missing cell. Raises BadCell."""
+        if not (is_numeric(cells) or pa.types.is_boolean(cells.type)):
+            cells = self._with_points(without_missing(as_text(cells)))
+        numbers = np.asarray(cells.cast(pa.float64(), safe=False))
+        require(~np.isinf(numbers), "it is too large")
+        return numbers
+
+    def _with_points(self, cells: Cells) -> Cells:
+        require(matching(cells, spellings.NUMBER) | flags(cells.is_null()), "expected a number")
+        require(
+            ~flags(pc.match_substring(cells, self._other)),
+            f"its {self._other!r} could mark decimals or thousands; "
+            f"write numbers with {self._mark!r} for decimals, and no other mark",
+        )
+        return pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), ",", ".")

@@ -1,24 +1,26 @@
-"""Finding where a table's data starts, and which of its columns are the model's."""
+"""Finding where a table's data starts, and what its columns are called."""
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
-from probserve_server.readers.cells import Row, is_missing, is_number
+from probserve_server.readers.delimited import Row
+from probserve_server.readers.spellings import is_missing, is_nearly_a_number, is_number
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Layout:
-    places: dict[int, int]
-    """For each of the model's columns that the file has, its place in a row."""
+    places: list[int]
+    """The columns to read, by their place in a row."""
     width: int
     """Cells in a row."""
-    start: int
+    start: int = 0
     """How many of the first rows are the header, and any title above it."""
 
 
@@ -27,10 +29,13 @@ def plain(heading: str) -> str:
     return re.sub(r"[\s_]+", "_", heading.strip()).casefold()
 
 
-def find_layout(
-    sample: list[Row], name: str, columns: Sequence[ColumnShape], partial: bool
-) -> Layout:
-    """From a file's first rows. If `partial`, a header need not have all the model's columns."""
+def numbered(place: int) -> str:
+    """The name of a column that has none."""
+    return f"column_{place + 1}"
+
+
+def header_for_model(sample: list[Row], name: str, columns: Sequence[ColumnShape]) -> Row | int:
+    """The row that names a model's columns. If there is none, the count of rows above the data."""
     names = {plain(column.name) for column in columns if column.name}
     start = next(
         (i for i, (_, cells) in enumerate(sample) if _has_data(cells, columns)), len(sample)
@@ -39,31 +44,10 @@ def find_layout(
         headings = set(map(plain, row[1])) - {""}
         is_header = index == start - 1 and len(headings) >= len(sample[-1][1])
         if names and (names <= headings or is_header):
-            layout = _by_name(row, index, name, columns, partial and headings <= names)
-            break
-    else:
-        layout = Layout({place: place for place in range(len(columns))}, len(columns), start)
-    _check_start(sample, name, layout)
-    return layout
-
-
-def _by_name(
-    header: Row, index: int, name: str, columns: Sequence[ColumnShape], partial: bool
-) -> Layout:
-    number, headings = header[0], [plain(cell) for cell in header[1]]
-    places = {}
-    for position, column in enumerate(columns):
-        count = headings.count(plain(column.name))
-        if count > 1:
-            raise FileError(f"{name}: line {number} has two columns named {column.name!r}")
-        if count:
-            places[position] = headings.index(plain(column.name))
-        elif not partial:
-            wanted = ", ".join(column.name for column in columns)
-            raise FileError(
-                f"{name}: line {number} has no column {column.name!r}; the model has {wanted}"
-            )
-    return Layout(places, len(headings), index + 1)
+            _check_start(sample, name, index + 1)
+            return row
+    _check_start(sample, name, start)
+    return start
 
 
 def _has_data(cells: list[str], columns: Sequence[ColumnShape]) -> bool:
@@ -72,15 +56,83 @@ def _has_data(cells: list[str], columns: Sequence[ColumnShape]) -> bool:
     return labelled or infinite or any(map(is_number, cells)) or all(map(is_missing, cells))
 
 
-def _check_start(sample: list[Row], name: str, layout: Layout) -> None:
-    if layout.start > 1:
-        _log.warning("%s: passed over the text above line %d", name, sample[layout.start - 1][0])
-    for number, cells in sample[layout.start : layout.start + 1]:
-        if layout.start and all(re.fullmatch("-*", cell) for cell in cells):
+def guess_header(sample: list[Row], name: str, has_header: bool | None) -> tuple[list[str], int]:
+    """With no model to go by: the headings, all empty if there are none, and where data starts."""
+    width = Counter(len(cells) for _, cells in sample[len(sample) // 2 :]).most_common(1)[0][0]
+    used = [p for p in range(width) if any(any(cells[p : p + 1]) for _, cells in sample)]
+    top = next((i for i in range(len(sample)) if not _is_title(sample, i, used)), 0)
+    if has_header is None:
+        has_header = _is_header(sample, top, name)
+    _check_start(sample, name, top + has_header, has_header)
+    if not has_header:
+        return [""] * (used[-1] + 1), top
+    headings = sample[top][1]
+    size = max(used[-1], *(place for place, heading in enumerate(headings) if heading)) + 1
+    return (headings + [""] * size)[:size], top + 1
+
+
+def _is_title(sample: list[Row], index: int, used: list[int]) -> bool:
+    """A spreadsheet pads a title with separators, so it is the filled cells that count."""
+    cells = sample[index][1]
+    filled = [cell for cell in cells if cell]
+    if len(cells) <= used[-1]:
+        return True
+    sparse = 2 * len(filled) <= len(used) or (len(filled) == 2 and filled[0].endswith(":"))
+    return (
+        sparse
+        and bool(cells[used[0]])
+        and not is_nearly_a_number(filled[0])
+        and any(
+            _names_numbers(sample, later) for later in range(index + 1, min(index + 8, len(sample)))
+        )
+    )
+
+
+def _names_numbers(sample: list[Row], index: int) -> bool:
+    """Whether the row has text above a column of numbers, and no number itself."""
+    return _text_above_numbers(sample, index) and not any(map(is_number, sample[index][1]))
+
+
+def _text_above_numbers(sample: list[Row], index: int) -> bool:
+    for place, cell in enumerate(sample[index][1]):
+        below = _column(sample[index + 1 :], place)
+        is_text = not (is_missing(cell) or is_nearly_a_number(cell))
+        if is_text and 2 * sum(map(is_nearly_a_number, below)) > len(below):
+            return True
+    return False
+
+
+def _is_header(sample: list[Row], index: int, name: str) -> bool:
+    number, cells = sample[index]
+    if _text_above_numbers(sample, index):
+        return True
+    texts = {p: c for p, c in enumerate(cells) if not (is_missing(c) or is_nearly_a_number(c))}
+    recurs = [cell in _column(sample[index + 1 :], place) for place, cell in texts.items()]
+    if texts and not any(recurs) and not any(map(is_number, cells)):
+        return True
+    counts = [cell for cell in cells if cell] == [str(i) for i in range(sum(map(bool, cells)))]
+    if index == 0 and (any(recurs) or not texts) and not (counts and len(cells) > 1):
+        return False
+    raise FileError(
+        f"{name}: line {number} could be the header or the first row; add --header or --no-header"
+    )
+
+
+def _column(rows: list[Row], place: int) -> list[str]:
+    return [
+        cells[place] for _, cells in rows if place < len(cells) and not is_missing(cells[place])
+    ]
+
+
+def _check_start(sample: list[Row], name: str, start: int, has_header: bool = True) -> None:
+    if start > has_header:
+        _log.warning("%s: passed over the text above line %d", name, sample[start - has_header][0])
+    for number, cells in sample[start : start + 1]:
+        if start and all(re.fullmatch("-*", cell) for cell in cells):
             raise FileError(
                 f"{name}: line {number} could be a row of units, a rule or a missing row; "
                 "delete it, or write its cells as NA"
             )
         # pandas numbers the columns of a frame that has no names.
-        if not layout.start and len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
+        if not start and len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
             _log.warning("%s: line %d is read as data, though it may be a header", name, number)

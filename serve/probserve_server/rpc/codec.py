@@ -7,7 +7,16 @@ import numpy as np
 from probserve import tensors
 from probserve.v1 import data_pb2
 from probserve_server.errors import InvalidInput
-from probserve_server.models.calls import Array, Call, Columns, Outputs, Payload, Texts, TokenIds
+from probserve_server.models.calls import (
+    Array,
+    Call,
+    Columns,
+    Outputs,
+    Payload,
+    TableRows,
+    Texts,
+    TokenIds,
+)
 from probserve_server.rpc.handlers import origin
 
 
@@ -30,7 +39,9 @@ def read_call(method: str, request: Any) -> tuple[Call, bool]:
         options.pop("values", None),
         options.pop("given", None),
     )
-    return Call(model, method, values, given, options, size=reader.size, origin=origin.get()), raw
+    call = Call(model, method, values, given, options, size=reader.size, origin=origin.get())
+    call.table_rows = reader.table_rows
+    return call, raw
 
 
 def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:
@@ -54,8 +65,9 @@ class _Reader:
 
     saw_bytes = False
     size = 0
+    table_rows: dict[str, TableRows] | None = None
 
-    def payload(self, field: str, payload: data_pb2.Payload) -> Payload:
+    def payload(self, field: str, payload: data_pb2.Payload) -> Payload | None:
         form = payload.WhichOneof("form")
         if form == "tensor":
             return self.tensor(field, payload.tensor)
@@ -69,7 +81,14 @@ class _Reader:
                 (column.name, self._column(field, column)) for column in payload.columns.columns
             ]
             return Columns(cells, payload.columns.ordered)
-        raise InvalidInput(f"{field}: is empty; expected a tensor, texts, token_ids or columns")
+        if form == "table_rows":
+            rows = payload.table_rows
+            named = TableRows(rows.table, rows.array, rows.indices[:], rows.keys[:])
+            self.table_rows = (self.table_rows or {}) | {field: named}
+            return None
+        raise InvalidInput(
+            f"{field}: is empty; expected a tensor, texts, token_ids, columns or table_rows"
+        )
 
     def tensor(self, field: str, tensor: data_pb2.Tensor) -> Array:
         try:

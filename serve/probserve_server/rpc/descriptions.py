@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from probserve.v1 import models_pb2
+from probserve_server.models.features.table import FeatureTable
 from probserve_server.runtime.catalog import Catalog, Entry, Serving
 
 
@@ -58,4 +59,13 @@ def _serving(entry: Entry, serving: Serving) -> models_pb2.ModelVersion:
         provenance=models_pb2.Provenance(**serving.manifest.provenance.model_dump()),
         device=str(model.graph.device),
         labels=sorted(label for label, target in entry.labels.items() if target == number),
+        table=_table(model) if isinstance(model, FeatureTable) else None,
+    )
+
+
+def _table(table: FeatureTable) -> models_pb2.TableContents:
+    return models_pb2.TableContents(
+        arrays=[array.model_dump() for array in table.spec.arrays],
+        key=table.spec.key,
+        values_json=table.values_json,
     )

@@ -25,7 +25,7 @@ class Stack:
             for field in ("values", "given")
             if (rows := getattr(call, field)) is not None
         }
-        for field, rows in self._tensors.items():
+        for field, rows in (self._tensors | (call.table_rows or {})).items():
             if type(rows) is not np.ndarray or rows.ndim < 2 or len(rows) != count:
                 raise InvalidInput(
                     f"{field}: expected a tensor of shape [{count}, ...], for a stack"

@@ -68,8 +68,9 @@ class Catalog:
 
     @property
     def serving(self) -> set[str]:
-        """The models whose bare name is answered."""
-        return {name for name, entry in self.entries.items() if entry.default}
+        """The names that are served. Tables are no use alone, so they count only beside a model."""
+        found = {name: e.serving[e.default].lane for name, e in self.entries.items() if e.default}
+        return set(found) if any(lane.model.options for lane in found.values()) else set()
 
     def lane(self, reference: str) -> Lane:
         """The lane for `name`, `name:3` or `name:label`."""

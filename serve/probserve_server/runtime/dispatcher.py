@@ -11,13 +11,14 @@ from probserve_server.errors import (
     as_failure,
 )
 from probserve_server.limits import Limits
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call, Outputs
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call, Outputs, TableRows
+from probserve_server.models.features.table import FeatureTable
 from probserve_server.runtime.catalog import Catalog
 from probserve_server.runtime.lane import Lane
 from probserve_server.runtime.ticket import Outcome, Ticket
 from probserve_server.telemetry.metrics import UNKNOWN_MODEL, Metrics
 
-_ENVELOPE_BYTES = 512  # An answer's field tags, shapes and version, and its reply's id.
+_ENVELOPE_BYTES = 768  # An answer's field tags, shapes and versions, and its reply's id.
 
 
 class Dispatcher:
@@ -45,6 +46,10 @@ class Dispatcher:
         options = lane.model.options.get(call.method)
         if options is None or not options.issuperset(call.options) or call.stream:
             _check_method(lane, call)
+        if call.table_rows:
+            versions = self._fill_from_tables(call, call.table_rows)
+            on_outcome = _adding(versions, on_outcome)
+            on_progress = on_progress and _adding(versions, on_progress)
         job = lane.model.prepare(call, self._limits)
         answer_bytes = job.answer_bytes + _ENVELOPE_BYTES
         self._limits.check_message("the answer could take", answer_bytes)
@@ -69,9 +74,34 @@ class Dispatcher:
         )
         return failure
 
+    def _fill_from_tables(self, call: Call, named: dict[str, TableRows]) -> Outputs:
+        """Copies the rows into the call, so that no table need outlive it. Returns the versions."""
+        versions = {}
+        for field, wanted in named.items():
+            try:
+                lane = self._catalog.lane(wanted.table)
+            except Failure as failure:
+                raise type(failure)(f"{field}: the table cannot be read: {failure}") from None
+            if not isinstance(lane.model, FeatureTable):
+                raise InvalidInput(f"{field}: {lane.name!r} is a model; expected a feature table")
+            rows, size = lane.model.read(field, wanted, self._limits)
+            setattr(call, field, rows)
+            call.size += size
+            versions[f"{field}_table"] = f"{lane.name}:{lane.version}"
+        return versions
+
+
+def _adding(results: Outputs, deliver: Callable[..., None]) -> Callable[..., None]:
+    def deliver_with_results(outcome: Outcome, *rest: object) -> None:
+        deliver(outcome if isinstance(outcome, Failure) else outcome | results, *rest)
+
+    return deliver_with_results
+
 
 def _check_method(lane: Lane, call: Call) -> None:
     model = lane.model
+    if isinstance(model, FeatureTable):
+        raise Unsupported(f"{lane.name!r} is a feature table; name its rows in a call to a model")
     if call.method not in model.options:
         raise Unsupported(
             f"model {lane.name!r} has no method {call.method}; it has {' and '.join(model.options)}"

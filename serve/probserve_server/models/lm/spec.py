@@ -6,11 +6,18 @@ from pydantic import Field
 
 from probserve_server.bundle.manifest import Record, Size
 from probserve_server.models.base import RowShape, Spec
+from probserve_server.models.calls import Array
 
 VOCABULARY = "vocab.txt"
 
 SOFTMAX_CHUNK = 2048
 """Words per stored piece of the output layer, so that loading never holds all of it twice."""
+
+
+def softmax_pieces(matrix: Array) -> dict[str, Array]:
+    """The output layer, [words, hidden], as a bundle's tensors."""
+    starts = enumerate(range(0, len(matrix), SOFTMAX_CHUNK))
+    return {f"softmax.weights.{i}": matrix[start : start + SOFTMAX_CHUNK] for i, start in starts}
 
 
 class LayerSpec(Record):

@@ -1,0 +1,1 @@
+"""How the demo models are made. `make demo-models` runs it."""

@@ -1,0 +1,10 @@
+"""`probserve fit`."""
+
+import click
+
+from probserve_server.cli.fit_lm import lm
+
+
+@click.group(commands=[lm])
+def fit() -> None:
+    """Train a model on your own data, and write it as a bundle."""

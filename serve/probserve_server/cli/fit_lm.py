@@ -1,0 +1,120 @@
+"""`probserve fit lm`."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from probserve_server.bundle.writing import check_destination
+from probserve_server.cli.output import note, progress, working
+from probserve_server.cli.parameters import PATH, Command, FiniteRange, devices_option
+from probserve_server.cli.publishing import publish, to_option
+from probserve_server.fit.lm.corpus import read_corpus
+from probserve_server.fit.lm.recipe import PRESETS, Recipe
+from probserve_server.importers.checkpoint import source_name
+
+if TYPE_CHECKING:
+    from probserve_server.fit.lm.run import Report, Run
+
+_CHECKPOINT = ".training.safetensors"
+_SIZE = click.IntRange(1, 2**31 - 1)
+_RECIPE: dict[str, tuple[Any, str]] = {
+    "words": (click.IntRange(3), "The most words in the vocabulary, with <S> and <UNK>."),
+    "min_count": (_SIZE, "A rarer word becomes <UNK>."),
+    "embedding": (_SIZE, "Numbers in a word's embedding."),
+    "cell": (_SIZE, "Numbers in an LSTM cell."),
+    "projection": (_SIZE, "Numbers in a layer's output."),
+    "layers": (_SIZE, "LSTM layers."),
+    "batch": (_SIZE, "Streams of text in a step, over all devices."),
+    "unroll": (_SIZE, "Words that a step reads from each stream."),
+    "samples": (_SIZE, "Negative words in the sampled softmax."),
+    "keep": (FiniteRange(0, 1, min_open=True), "The share of numbers that dropout keeps."),
+    "rate": (FiniteRange(0, min_open=True), "Adagrad's learning rate."),
+    "seed": (click.IntRange(0, 2**63 - 1), "Fixes the start, the order and the noise."),
+}
+
+
+def _recipe_options(command: Command) -> Command:
+    for name, (kind, meaning) in reversed(_RECIPE.items()):
+        default = getattr(Recipe, name)
+        command = click.option(
+            f"--{name.replace('_', '-')}", type=kind, help=f"{meaning}  [default: {default}]"
+        )(command)
+    return command
+
+
+@click.command()
+@click.argument("corpus", type=PATH)
+@to_option
+@click.option("--held-out", type=PATH, metavar="FILE", help="[default: every 20th sentence]")
+@click.option("--epochs", type=FiniteRange(0, min_open=True), default=5.0, help="Passes to make.")
+@click.option(
+    "--preset", type=click.Choice(list(PRESETS)), default="laptop", help="Sets the sizes."
+)
+@_recipe_options
+@click.option("--weights", type=click.Choice(["ema", "raw"]), default="ema", help="Those to serve.")
+@click.option("--checkpoint", type=PATH, metavar="FILE", help=f"[default: DIR/NAME/{_CHECKPOINT}]")
+@click.option(
+    "--checkpoint-every", type=FiniteRange(0), default=60.0, metavar="SECONDS", help="How often."
+)
+@devices_option
+def lm(
+    corpus: Path,
+    to: Path,
+    held_out: Path | None,
+    epochs: float,
+    preset: str,
+    weights: Literal["ema", "raw"],
+    checkpoint: Path | None,
+    checkpoint_every: float,
+    devices: list[str] | None,
+    **sizes: Any,
+) -> None:
+    """Train an LSTM language model.
+
+    CORPUS is a text file, or a folder of them, with a sentence a line and spaces between tokens.
+    To resume a run that was stopped, repeat the command.
+    """
+    check_destination(to)
+    recipe = replace(PRESETS[preset], **{k: v for k, v in sizes.items() if v is not None})
+    with working("Reading"):
+        text = read_corpus(corpus, held_out, recipe)
+    note(
+        f"{len(text.train.ids):,} tokens to train on, {len(text.held_out.ids):,} held out, "
+        f"{len(text.vocabulary.words):,} words"
+    )
+    # A server does without oneDNN, which compiles for each shape, but it speeds up training.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    with working("Starting"):
+        from probserve_server.fit.lm.run import Run
+        from probserve_server.fit.replicas import Replicas
+
+        replicas = Replicas(devices or ())
+        run = Run(text, recipe, checkpoint or to / _CHECKPOINT, replicas)
+    _train(run, math.ceil(epochs * run.batches.per_epoch), checkpoint_every)
+    if replicas.is_chief:
+        publish(lambda: run.draft(source_name(corpus), weights), to)
+        run.checkpoint.delete()
+
+
+def _train(run: "Run", steps: int, save_seconds: float) -> None:
+    if done := run.trainer.steps_done:
+        note(f"Resuming from step {done:,} of {steps:,}")
+    reports: list[Report] = []
+
+    def report(latest: "Report") -> None:
+        reports.append(latest)
+        print(
+            f"Epoch {latest.epochs:.4g}: {latest.words_per_second:,.0f} words/s, "
+            f"held-out perplexity {latest.ema_perplexity:.6g} (EMA), {latest.raw_perplexity:.6g} (raw)",
+            flush=True,
+        )
+
+    with progress("Training", steps) as show:
+        run.train(steps, save_seconds, lambda step, loss: show(step, f"loss {loss:.2f}"), report)
+    best = min(reports, key=lambda report: report.ema_perplexity)
+    if best.ema_perplexity < 0.99 * reports[-1].ema_perplexity:
+        note(f"The model has begun to overfit: it was better at --epochs {best.epochs:.4g}")

@@ -1,0 +1,1 @@
+"""Training a projected LSTM language model, by the recipe of rafaljozefowicz/lm."""

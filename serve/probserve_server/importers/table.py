@@ -1,0 +1,148 @@
+"""Feature tables, from a table file, an `.npz` or a VarFeeder folder."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from probserve_server.bundle import manifest
+from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.writing import Draft
+from probserve_server.errors import FileError
+from probserve_server.importers import varfeeder
+from probserve_server.importers.checkpoint import source_name
+from probserve_server.models.calls import Array
+from probserve_server.models.features import storage
+from probserve_server.models.features.spec import STRING, VALUES, TableSpec
+from probserve_server.readers import cells as arrow
+from probserve_server.readers.arrays import is_zip, read_npz
+from probserve_server.readers.columns import Choice, Column, place_of, read_columns
+from probserve_server.readers.sheets import open_sheet
+
+Arrays = dict[str, Array]
+
+
+def import_table(
+    source: Path, key: str | None, choice: Choice, stacks: dict[str, list[str]]
+) -> Draft:
+    """Each of `stacks` is a new array, [rows, columns], that takes the place of its columns."""
+    format_name, arrays, values = _read(source, replace(choice, verbatim=[key] if key else []))
+    arrays = {name: _storable(f"{source}: {name}", array) for name, array in arrays.items()}
+    if key is not None:
+        key = list(arrays)[place_of(key, list(arrays), str(source))]
+    arrays = _with_stacks(arrays, stacks, key, str(source))
+    described = [
+        {"name": name, "dtype": STRING if a.dtype == object else a.dtype.name, "shape": a.shape}
+        for name, a in arrays.items()
+    ]
+    spec = manifest.parse(TableSpec, {"arrays": described, "key": key}, str(source))
+    if key is not None:
+        _check_key(f"{source}: the key {key!r}", arrays[key])
+    tensors: Arrays = {}
+    for index, array in enumerate(arrays.values()):
+        tensors |= storage.store(index, array)
+    values |= {name: array.item() for name, array in arrays.items() if not array.ndim}
+    assets = {VALUES: json.dumps(values, default=str).encode()}
+    origin = Provenance(source=source_name(source), format=format_name)
+    return Draft("table", spec, origin, tensors, assets)
+
+
+def _read(source: Path, choice: Choice) -> tuple[str, Arrays, dict[str, Any]]:
+    """The format's name, the arrays and the plain values."""
+    if varfeeder.is_varfeeder(source):
+        arrays, values = varfeeder.read_varfeeder(source)
+        return "varfeeder", _chosen(arrays, choice, source), values
+    if source.is_file() and is_zip(source) and (arrays := read_npz(source)):
+        return "npz", _chosen(arrays, choice, source), {}
+    with open_sheet(source) as sheet:
+        columns = read_columns(sheet, choice)
+    return "table", {c.name: _from_arrow(c, sheet.name) for c in columns}, dict(sheet.values)
+
+
+def _chosen(arrays: Arrays, choice: Choice, source: Path) -> Arrays:
+    if choice.text or choice.header is not None:
+        raise FileError(f"--text and --header are for text files; {source} has typed arrays")
+    names = list(arrays)
+    wanted, ignored = (
+        [name if name in arrays else names[place_of(name, names, str(source))] for name in listed]
+        for listed in (choice.columns, choice.ignore)
+    )
+    return {name: arrays[name] for name in wanted or names if name not in ignored}
+
+
+def _from_arrow(column: Column, source: str) -> Array:
+    """A gap is NaN, NaT or empty text, so whole numbers and flags with gaps become float64."""
+    cells, shape = column.cells, [len(column.cells)]
+    what = f"{source}: column {column.name!r}"
+    while isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        lengths = cells.value_lengths().unique().to_pylist()
+        if len(lengths) != 1 or None in lengths:
+            raise FileError(f"{what} has lists of several lengths; leave it out with --ignore")
+        cells, shape = cells.flatten(), [*shape, lengths[0]]
+    if arrow.is_text(cells) or pa.types.is_binary(cells.type):
+        cells = cells.fill_null("")
+    elif pa.types.is_nested(cells.type):
+        raise FileError(f"{what} is {cells.type}, which no model takes; leave it out with --ignore")
+    elif pa.types.is_decimal(cells.type):
+        cells = cells.cast(pa.float64())
+    elif cells.null_count and not (
+        pa.types.is_floating(cells.type) or pa.types.is_temporal(cells.type)
+    ):
+        try:
+            cells = cells.cast(pa.float64())
+        except pa.ArrowException:
+            raise FileError(f"{what} has gaps, and numbers too large for a float64") from None
+    return np.asarray(cells.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _storable(what: str, array: Array) -> Array:
+    """Numbers and dates in this machine's byte order, or text as `str` objects."""
+    if array.dtype.kind in "fiubM":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    cells = array.ravel().tolist()
+    if array.dtype.kind == "m" or not all(isinstance(cell, str | bytes) for cell in cells):
+        raise FileError(f"{what} is {array.dtype}; expected numbers, dates or text")
+    try:
+        texts = [(c if isinstance(c, bytes) else c.encode()).decode() for c in cells]
+    except UnicodeError:
+        raise FileError(f"{what} holds text that is not UTF-8") from None
+    return np.array(texts, object).reshape(array.shape)
+
+
+def _with_stacks(
+    arrays: Arrays, stacks: dict[str, list[str]], key: str | None, source: str
+) -> Arrays:
+    names, stacked, used = list(arrays), {}, set()
+    for name, members in stacks.items():
+        members = [names[place_of(member, names, source)] for member in members]
+        parts = [arrays[member] for member in members]
+        for member, part in zip(members, parts, strict=True):
+            if part.dtype.kind not in "fiub" or part.shape != parts[0].shape[:1]:
+                raise FileError(
+                    f"--array {name}: {member!r} is no column of numbers like the first"
+                )
+        stacked[name] = np.stack(parts, axis=1)
+        used |= set(members) - {key}
+    kept = {name: array for name, array in arrays.items() if name not in used}
+    if taken := kept.keys() & stacked.keys():
+        raise FileError(f"--array: {source} already has an array {taken.pop()!r}")
+    return kept | stacked
+
+
+def _check_key(what: str, cells: Array) -> None:
+    keys = cells.tolist()
+    for gap in ("", None):
+        if gap in keys:
+            raise FileError(f"{what} is empty in row {keys.index(gap) + 1} of the data")
+    value, count = Counter(keys).most_common(1)[0] if keys else ("", 0)
+    if count > 1:
+        first = keys.index(value)
+        raise FileError(
+            f"{what} is {str(value)!r} in rows {first + 1} and {keys.index(value, first + 1) + 1} "
+            "of the data; each row needs a key of its own"
+        )

@@ -1,0 +1,123 @@
+"""A feature table, resident beside the models. It answers no method itself."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probserve_server.bundle.reading import Bundle
+from probserve_server.errors import FileError, InvalidInput, NotFound, Unsupported
+from probserve_server.limits import Limits
+from probserve_server.models import inputs
+from probserve_server.models.base import Job, Model
+from probserve_server.models.calls import Array, Call, Columns, Payload, TableRows, Texts
+from probserve_server.models.features.spec import STRING, VALUES, TableSpec
+from probserve_server.models.features.storage import StoredArray
+
+if TYPE_CHECKING:
+    from probserve_server.compute.graph import Graph
+
+
+class FeatureTable(Model):
+    """It stays in host memory, since its rows are validated there like any caller's."""
+
+    spec: TableSpec
+
+    def __init__(self, spec: TableSpec, bundle: Bundle, graph: "Graph") -> None:
+        self.spec = spec
+        self.graph = graph
+        self.options = {}
+        self.values_json = bundle.asset(VALUES).decode(errors="replace")
+        self._arrays = {a.name: StoredArray(a, i, bundle) for i, a in enumerate(spec.arrays)}
+        self._rows_by_key = _index(self._arrays[spec.key]) if spec.key else {}
+
+    def prepare(self, call: Call, limits: Limits) -> Job:
+        raise Unsupported("a feature table answers no calls")
+
+    def warm_up(self) -> None:
+        """It has no programs."""
+
+    def read(self, field: str, wanted: TableRows, limits: Limits) -> tuple[Payload, int]:
+        """The rows, as a caller would have sent them, and their size in bytes."""
+        arrays = [self._array(field, wanted)] if wanted.array else self._columns(field, wanted)
+        rows = self._rows(field, wanted, arrays[0], limits)
+        size = sum(array.bytes_in(rows) for array in arrays)
+        limits.check_message(f"the rows that {field} names hold", size)
+        if wanted.array:
+            return arrays[0].take(rows), size
+        cells = [(array.spec.name, array.take(rows)) for array in arrays]
+        return Columns([(n, c if isinstance(c, Texts) else c[:, 0]) for n, c in cells], True), size
+
+    def _array(self, field: str, wanted: TableRows) -> StoredArray:
+        array = self._arrays.get(wanted.array)
+        if array is None:
+            raise NotFound(
+                f"{field}: table {wanted.table!r} has no array {wanted.array[:130]!r}; "
+                f"it has {self._names()}"
+            )
+        spec = array.spec
+        is_text = spec.dtype == STRING or spec.dtype.startswith("datetime")
+        if not spec.shape or (is_text and len(spec.shape) > 1):
+            raise InvalidInput(
+                f"{field}: array {spec.name!r} is {spec.summary()}; "
+                "expected rows of numbers, or one text a row"
+            )
+        return array
+
+    def _columns(self, field: str, wanted: TableRows) -> list[StoredArray]:
+        """The arrays of one cell a row, other than the key."""
+        columns = [
+            array
+            for name, array in self._arrays.items()
+            if len(array.spec.shape) == 1 and name != self.spec.key
+        ]
+        if len({array.spec.shape for array in columns}) != 1:
+            raise InvalidInput(
+                f"{field}: table {wanted.table!r} is no set of columns of one length, "
+                f"so name an array; it has {self._names()}"
+            )
+        return columns
+
+    def _rows(self, field: str, wanted: TableRows, array: StoredArray, limits: Limits) -> Array:
+        if wanted.indices and wanted.keys:
+            raise InvalidInput(f"{field}: got both indices and keys; expected one of them")
+        if not (count := len(wanted.indices or wanted.keys)):
+            inputs.refuse_empty(field)
+        limits.check_call(count, "rows")
+        height = array.spec.shape[0]
+        if wanted.keys:
+            return self._look_up(field, wanted, array)
+        rows = np.array(wanted.indices, np.int64)
+        expected = f"an index from 0 to {height - 1} into table {wanted.table!r}"
+        inputs.require(field, rows[:, None], inputs.is_code(rows, height)[:, None], expected)
+        return rows
+
+    def _look_up(self, field: str, wanted: TableRows, array: StoredArray) -> Array:
+        if self.spec.key is None:
+            raise InvalidInput(
+                f"{field}: table {wanted.table!r} has no key; use indices, or import it with --key"
+            )
+        if array.spec.shape[0] != len(self._rows_by_key):
+            raise InvalidInput(
+                f"{field}: array {array.spec.name!r} has {array.spec.shape[0]:,} rows and the key "
+                f"{self.spec.key!r} has {len(self._rows_by_key):,}; use indices"
+            )
+        try:
+            return np.array([self._rows_by_key[key] for key in wanted.keys])
+        except KeyError as error:
+            key = error.args[0]
+            raise NotFound(
+                f"{field}: row {wanted.keys.index(key)} names the key {key[:130]!r}, "
+                f"which table {wanted.table!r} does not have"
+            ) from None
+
+    def _names(self) -> str:
+        return ", ".join(list(self._arrays)[:40])
+
+
+def _index(key: StoredArray) -> dict[str, int]:
+    cells = key.take(np.arange(key.spec.shape[0]))
+    keys = cells if isinstance(cells, Texts) else map(str, cells[:, 0].tolist())
+    rows = {text: row for row, text in enumerate(keys)}
+    if len(rows) != key.spec.shape[0]:
+        raise FileError(f"the key {key.spec.name!r} has a value twice")
+    return rows
