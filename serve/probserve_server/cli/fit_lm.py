@@ -86,9 +86,8 @@ def lm(
         f"{len(text.train.ids):,} tokens to train on, {len(text.held_out.ids):,} held out, "
         f"{len(text.vocabulary.words):,} words"
     )
-    # A server does without oneDNN, which compiles for each shape, but it speeds up training.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with working("Starting"):
+        _start_tensorflow()
         from probserve_server.fit.lm.run import Run
         from probserve_server.fit.replicas import Replicas
 
@@ -100,6 +99,20 @@ def lm(
         run.checkpoint.delete()
 
 
+def _start_tensorflow() -> None:
+    """With oneDNN, which speeds up training. A server does without, as it compiles per shape."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # It announces itself before TensorFlow's log level applies.
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        import probserve_server.compute.tensorflow  # noqa: F401
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 def _train(run: "Run", steps: int, save_seconds: float) -> None:
     if done := run.trainer.steps_done:
         note(f"Resuming from step {done:,} of {steps:,}")
@@ -109,7 +122,8 @@ def _train(run: "Run", steps: int, save_seconds: float) -> None:
         reports.append(latest)
         print(
             f"Epoch {latest.epochs:.4g}: {latest.words_per_second:,.0f} words/s, "
-            f"held-out perplexity {latest.ema_perplexity:.6g} (EMA), {latest.raw_perplexity:.6g} (raw)",
+            f"held-out perplexity {latest.ema_perplexity:.6g} (EMA), "
+            f"{latest.raw_perplexity:.6g} (raw)",
             flush=True,
         )
 

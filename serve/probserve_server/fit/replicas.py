@@ -28,14 +28,15 @@ class Replicas:
             tf.config.threading.set_inter_op_parallelism_threads(self.threads)
         except RuntimeError:
             pass  # The caller has started TensorFlow, and chosen for itself.
-        if _in_cluster():
+        if in_cluster := _in_cluster():
             if devices:
                 raise SetupError("--devices cannot go with TF_CONFIG: a worker uses all its GPUs")
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         else:
             self.strategy = _local_strategy(devices)
         self.count: int = self.strategy.num_replicas_in_sync
-        self.is_chief = bool(self.strategy.extended.should_checkpoint)
+        self.has_gpu = "GPU" in self.strategy.extended.worker_devices[0].upper()
+        self.is_chief = not in_cluster or bool(self.strategy.extended.should_checkpoint)
 
     def each(self, make: Callable[[int], Any]) -> Any:
         """`make(index)` for each replica of this worker, to be passed to `total`."""

@@ -119,19 +119,19 @@ def _factorise(covariances: Array, order: tuple[int, ...]) -> tuple[Array, Array
     columns, back = np.array(order), np.argsort(order)
     colour = np.linalg.cholesky(covariances[:, columns[:, None], columns])
     log_scales = np.log(np.diagonal(colour, axis1=1, axis2=2)) + HALF_LOG_TAU
-    whiten = _invert_lower(colour)
+    whiten = invert_lower(colour)
     whiten, colour = (np.ascontiguousarray(m[:, back[:, None], back]) for m in (whiten, colour))
     return whiten, colour, np.ascontiguousarray(log_scales[:, back])
 
 
-def _invert_lower(lower: Array) -> Array:
+def invert_lower(lower: Array) -> Array:
     """By halves. A general inverse would pivot, which loses digits when column scales differ."""
     size = lower.shape[1]
     if size == 1:
         return 1 / lower
     half = size // 2
     inverse = np.zeros_like(lower)
-    inverse[:, :half, :half] = top = _invert_lower(lower[:, :half, :half])
-    inverse[:, half:, half:] = bottom = _invert_lower(lower[:, half:, half:])
+    inverse[:, :half, :half] = top = invert_lower(lower[:, :half, :half])
+    inverse[:, half:, half:] = bottom = invert_lower(lower[:, half:, half:])
     inverse[:, half:, :half] = -bottom @ lower[:, half:, :half] @ top
     return inverse

@@ -1,0 +1,58 @@
+"""k-means++, which gives EM its starts."""
+
+import math
+
+import numpy as np
+
+from probserve_server.fit.mixture.dataset import Dataset
+from probserve_server.models.calls import Array
+
+_MOST_LABELS = 32
+_ROUNDS = 10
+
+
+def coordinates(data: Dataset, cells: Array) -> Array:
+    """Some of the data's rows as points: real columns standardised, and a flag for each label.
+
+    A gap is at its column's centre.
+    """
+    counts = [count for factor in data.factors for count in factor.categories]
+    parts = []
+    for column, count in zip(cells.T, counts, strict=True):
+        known = ~np.isnan(column)
+        if count:
+            frequencies = np.bincount(column[known].astype(np.intp), minlength=count)
+            part = (column[:, None] == np.argsort(-frequencies)[:_MOST_LABELS]).astype(np.float64)
+        else:
+            part = column[:, None]
+        part = np.where(known[:, None], part - (part[known].mean(0) if known.any() else 0), 0)
+        parts.append(part if count else part / (part.std() or 1))
+    return np.hstack(parts)
+
+
+def cluster(points: Array, count: int, random: np.random.Generator) -> Array:
+    """Each point's cluster, as flags [points, count]."""
+    centres = _spread_out(points, count, random)
+    for _ in range(_ROUNDS):
+        shares = np.eye(count)[_distances(points, centres).argmin(axis=1)]
+        sizes = shares.sum(axis=0)[:, None]
+        centres = np.where(sizes, shares.T @ points / np.maximum(sizes, 1), centres)
+    return shares  # type: ignore[no-any-return]
+
+
+def _spread_out(points: Array, count: int, random: np.random.Generator) -> Array:
+    """Each centre is the best of a few points, drawn by their squared distance from the others."""
+    chosen = [random.integers(len(points))]
+    nearest = _distances(points, points[chosen])[:, 0]
+    while len(chosen) < count:
+        chances = nearest / nearest.sum() if nearest.any() else None
+        offers = random.choice(len(points), 2 + int(math.log(count)), p=chances)
+        after = np.minimum(nearest[:, None], _distances(points, points[offers]))
+        best = after.sum(axis=0).argmin()
+        chosen, nearest = [*chosen, offers[best]], after[:, best]
+    return points[chosen]
+
+
+def _distances(points: Array, centres: Array) -> Array:
+    lengths = np.einsum("ij,ij->i", points, points)[:, None] + (centres**2).sum(axis=1)
+    return np.maximum(lengths - 2 * points @ centres.T, 0)  # type: ignore[no-any-return]

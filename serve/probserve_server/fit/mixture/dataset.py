@@ -1,0 +1,165 @@
+"""A user's table as the cells and factors that EM fits."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from probserve_server.errors import FileError, InvalidInput
+from probserve_server.fit.mixture.settings import Settings
+from probserve_server.models import inputs
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, GaussianSpec
+from probserve_server.readers import cells as arrow
+from probserve_server.readers.columns import Choice, Column, read_columns
+from probserve_server.readers.header import plain
+from probserve_server.readers.sheets import FrameSheet, Sheet, open_sheet
+
+_log = logging.getLogger(__name__)
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|key|no|nr)|index|row|unnamed.*)|.*[a-z](Id|ID)")
+_LEAST_ROWS_TO_JUDGE = 20
+
+
+@dataclass(frozen=True)
+class Dataset:
+    cells: Array
+    """float64 [rows, width], in the factors' order. A gap is NaN, and a category is its code."""
+    factors: tuple[FactorSpec, ...]
+    columns: tuple[str, ...] | None = None
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        counts = np.array([count for factor in self.factors for count in factor.categories])
+        cells = inputs.matrix("data", self.cells, len(counts))
+        good = np.isnan(cells) | np.where(counts, inputs.is_code(cells, counts), abs(cells) < 1e150)
+        inputs.require("data", cells, good, "a number below 1e150, a category's code, or NaN")
+        if (empty := np.isnan(cells).all(axis=0)).any():
+            raise InvalidInput(f"data: column {empty.argmax()} has no known cell")
+        object.__setattr__(self, "cells", cells)
+
+
+def read_dataset(
+    data: Any,
+    settings: Settings,
+    columns: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    header: bool | None = None,
+) -> Dataset:
+    """`data` is a file's path, a data frame, a mapping of columns or an array [rows, columns].
+
+    Numbers make one Gaussian factor, and the other columns follow it as a categorical one.
+    """
+    choice = Choice(columns, ignore, categorical, header=header, text_flag="--categorical")
+    is_file = isinstance(data, str | PathLike)
+    with open_sheet(Path(data)) if is_file else nullcontext(_in_memory(data)) as sheet:
+        found = read_columns(sheet, choice)
+    read = {c.name: _read(c, sheet.name, plain(c.name) in map(plain, categorical)) for c in found}
+    named = set(map(plain, [*columns, *categorical]))
+    kept = [c.name for c in found if _is_wanted(c, *read[c.name], plain(c.name) in named)]
+    if not kept:
+        raise FileError(f"{sheet.name}: no column is left to fit")
+    labels = {name: read[name][1] for name in kept if read[name][1]}
+    reals = [name for name in kept if name not in labels]
+    factors: list[FactorSpec] = [_gaussian(len(reals), settings)] if reals else []
+    if labels:
+        factors.append(CategoricalSpec(categories=tuple(map(len, labels.values()))))
+    # Without names, a row of the model must be a whole row of the data, in the same order.
+    has_names = columns or ignore or len(reals) < len(found) or any(c.is_named for c in found)
+    order = (*reals, *labels)
+    cells = np.stack([read.pop(name)[0] for name in order], axis=1)
+    return Dataset(cells, tuple(factors), order if has_names else None, labels)
+
+
+def _read(column: Column, source: str, is_categorical: bool) -> tuple[Array, tuple[str, ...]]:
+    """Its numbers or codes, and its labels if it has any."""
+    try:
+        if arrow.is_numeric(column.cells) and not is_categorical:
+            return arrow.Numbers(()).read(column.cells), ()
+        return _codes(column)
+    except arrow.BadCell as bad:
+        where = f"{source}: row {bad.row + 1}, column {column.name}"
+        raise FileError(f"{where}: {bad}; mend it, or leave it out with --ignore") from None
+
+
+def _in_memory(data: Any) -> Sheet:
+    try:
+        if isinstance(data, pa.Table):
+            return FrameSheet(data, "the data")
+        if hasattr(data, "columns"):
+            data = {name: data[name] for name in data.columns}
+        if isinstance(data, Mapping):
+            names, columns = [str(name) for name in data], list(data.values())
+        else:
+            array = np.ma.filled(np.ma.asarray(data, np.float64), np.nan)
+            if array.ndim not in (1, 2):
+                raise ValueError(f"it has the shape {list(array.shape)}")
+            columns = list(array.T if array.ndim == 2 else array[None])
+            names = [""] * len(columns)
+        table = pa.table([pa.array(cells, from_pandas=True) for cells in columns], names)
+        return FrameSheet(table, "the data")
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InvalidInput(
+            f"data: expected a path, a data frame, named columns or rows of numbers ({error})"
+        ) from None
+
+
+def _codes(column: Column) -> tuple[Array, tuple[str, ...]]:
+    """Each cell's place among the sorted labels, and those labels."""
+    cells = arrow.as_text(column.cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(["", "nan"], cells.type)), None, cells)
+    labels = sorted(pc.unique(cells).drop_null().to_pylist())
+    with suppress(ValueError):
+        labels = sorted(labels, key=float)
+    if len({label.casefold() for label in labels}) < len(labels):
+        _log.warning("column %s has labels that differ only in case, and stay apart", column.name)
+    codes = pc.index_in(cells, pa.array(labels, cells.type))
+    return np.asarray(codes.cast(pa.float64())), tuple(labels)
+
+
+def _is_wanted(column: Column, cells: Array, labels: Sequence[str], is_named: bool) -> bool:
+    """Says what is odd about a column. One that the user named is kept, unless it is empty."""
+    known = cells[~np.isnan(cells)]
+    if not len(known):
+        _log.warning("left out column %s, which is empty", column.name)
+        return False
+    if _looks_like_an_id(column, known, labels):
+        if is_named:
+            _log.warning("column %s looks like an id; --ignore would leave it out", column.name)
+        else:
+            _log.warning(
+                "left out column %s, which looks like an id; --columns keeps it", column.name
+            )
+        return is_named
+    if not labels and ((known == known.min()) | (known == known.max())).all():
+        _log.warning("column %s has at most two values, so it may suit --categorical", column.name)
+    return True
+
+
+def _looks_like_an_id(column: Column, known: Array, labels: Sequence[str]) -> bool:
+    if labels:
+        return len(known) >= _LEAST_ROWS_TO_JUDGE and len(labels) > 0.9 * len(known)
+    if (known != np.floor(known)).any() or len(np.unique(known)) < len(known):
+        return False
+    counts_up = len(known) >= _LEAST_ROWS_TO_JUDGE and np.ptp(known) == len(known) - 1
+    is_index = not column.is_named and len(known) > 2 and (np.diff(known) == 1).all()
+    return bool(counts_up or is_index or _ID_NAME.fullmatch(column.name))
+
+
+def _gaussian(width: int, settings: Settings) -> GaussianSpec:
+    rank = settings.rank
+    if settings.covariance == "low-rank":
+        rank = rank or max(1, width // 4)
+        if rank >= width:
+            raise InvalidInput(f"rank: got {rank}; expected less than the {width} real columns")
+    elif rank:
+        raise InvalidInput("rank: it goes with a low-rank covariance, and with no other")
+    return GaussianSpec(covariance=settings.covariance, width=width, rank=rank)

@@ -1,0 +1,154 @@
+"""One run of EM, from a start until it stops gaining."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from probserve_server.errors import InvalidInput
+from probserve_server.fit.mixture import clusters
+from probserve_server.fit.mixture.categories import CategoricalFit
+from probserve_server.fit.mixture.dataset import Dataset
+from probserve_server.fit.mixture.expectation import Expectation, Terms
+from probserve_server.fit.mixture.factor import FactorFit, Parameters
+from probserve_server.fit.mixture.gaussians import FORMS, GaussianFit
+from probserve_server.fit.mixture.settings import Settings
+from probserve_server.fit.replicas import Replicas
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture.spec import CategoricalSpec
+
+_START_ROWS = 10_000
+_EMPTY = 1e-100  # A component with fewer rows than this keeps its parameters.
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the per-step callback is told. Counts are from 1."""
+
+    components: int
+    restart: int
+    step: int
+    log_likelihood: float
+    """Per known cell, before this step's update."""
+    parameters: Parameters
+    """After the update."""
+
+
+@dataclass(frozen=True)
+class Run:
+    parameters: Parameters
+    """Named as a bundle's tensors are."""
+    trace: tuple[float, ...]
+    """Each step's `log_likelihood`."""
+    log_likelihood: float
+    """Per known cell, after the last update."""
+    bic: float
+    converged: bool
+    collapsed: tuple[int, ...]
+    """The components that have no rows, or whose spread is the floor's and not the data's."""
+
+    @property
+    def components(self) -> int:
+        return len(self.parameters["weights"])
+
+
+class Em:
+    def __init__(self, data: Dataset, settings: Settings, replicas: Replicas) -> None:
+        self._data = data
+        self._settings = settings
+        edges = accumulate((factor.width for factor in data.factors), initial=0)
+        self._factors: list[tuple[FactorFit, slice]] = [
+            (
+                CategoricalFit(spec, settings.smoothing)
+                if isinstance(spec, CategoricalSpec)
+                else FORMS[spec.covariance](spec, data.cells[:, columns], settings),
+                columns,
+            )
+            for spec, columns in zip(data.factors, starmap(slice, pairwise(edges)), strict=True)
+        ]
+        known = ~np.isnan(data.cells)
+        self._known_cells, self._rows = int(known.sum()), int(known.any(axis=1).sum())
+        self._expectation = Expectation(data.cells, self._factors, replicas)
+
+    def start(self, components: int, restart: int) -> Parameters:
+        """From k-means++ on a sample of the rows."""
+        random = np.random.default_rng([self._settings.seed, components, restart])
+        cells = self._data.cells
+        size = min(len(cells), max(_START_ROWS, 20 * components))
+        cells = cells[random.choice(len(cells), size, replace=False)]
+        shares = clusters.cluster(clusters.coordinates(self._data, cells), components, random)
+        starts = [factor.start(cells[:, columns], shares) for factor, columns in self._factors]
+        return _joined((shares.sum(axis=0) + 1) / (size + components), starts)
+
+    def check_start(self, start: Mapping[str, Any], components: int) -> Parameters:
+        """A caller's own start, as arrays."""
+        shapes = _joined((components,), [factor.shapes(components) for factor, _ in self._factors])
+        parameters = {name: np.asarray(array, np.float64) for name, array in start.items()}
+        if (found := {name: array.shape for name, array in parameters.items()}) != shapes:
+            raise InvalidInput(f"start: got the shapes {found}; expected {shapes}")
+        return parameters
+
+    def run(self, parameters: Parameters, restart: int, on_step: Callable[[Step], object]) -> Run:
+        components, trace, converged = len(parameters["weights"]), list[float](), False
+        while not converged and len(trace) < self._settings.max_steps:
+            sums = self._expect(parameters)
+            parameters, collapsed = self._maximise(parameters, sums)
+            trace.append(float(sums["log_likelihood"]) / self._known_cells)
+            converged = len(trace) > 1 and trace[-1] - trace[-2] <= self._settings.tolerance
+            on_step(Step(components, restart, len(trace), trace[-1], parameters))
+        total = float(self._expect(parameters)["log_likelihood"])
+        freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1
+        bic = freedom * math.log(self._rows) - 2 * total
+        return Run(parameters, tuple(trace), total / self._known_cells, bic, converged, collapsed)
+
+    def components_of(self, parameters: Parameters, cells: Array) -> Array:
+        return self._expectation.components_of(self._terms(parameters), cells)
+
+    def _terms(self, parameters: Parameters) -> Terms:
+        return {
+            "log_weights": np.log(parameters["weights"]),
+            "factors": [
+                f.prepare(of_factor(parameters, i)) for i, (f, _) in enumerate(self._factors)
+            ],
+        }
+
+    def _expect(self, parameters: Parameters) -> dict[str, Any]:
+        try:
+            with np.errstate(all="ignore"):
+                sums = self._expectation(self._terms(parameters))
+        except np.linalg.LinAlgError:
+            raise InvalidInput("start: a covariance is not positive definite") from None
+        if not np.isfinite(sums["log_likelihood"]):
+            raise InvalidInput("start: it is no distribution, or gives some row no probability")
+        return sums
+
+    def _maximise(
+        self, parameters: Parameters, sums: dict[str, Any]
+    ) -> tuple[Parameters, tuple[int, ...]]:
+        """The next parameters, and the components that have collapsed."""
+        counts, parts = sums["counts"], []
+        empty, collapsed = counts < _EMPTY, counts < 1e-3
+        for index, (factor, _) in enumerate(self._factors):
+            old = of_factor(parameters, index)
+            update = factor.update(old, sums["factors"][index], np.where(empty, 1, counts))
+            for name, array in update.parameters.items():
+                array[empty] = old[name][empty]
+            parts.append(update.parameters)
+            if isinstance(factor, GaussianFit):
+                # A direction in which every component is flat is the data's own.
+                flat = np.asarray(update.flat)
+                collapsed |= (flat > flat.min()) | ((flat > 0) & (counts < factor.width + 0.5))
+        return _joined(counts / counts.sum(), parts), tuple(np.flatnonzero(collapsed).tolist())
+
+
+def of_factor(parameters: Parameters, index: int) -> Parameters:
+    prefix = f"factor.{index}."
+    return {n.removeprefix(prefix): a for n, a in parameters.items() if n.startswith(prefix)}
+
+
+def _joined(weights: Any, factors: list[dict[str, Any]]) -> dict[str, Any]:
+    named = {f"factor.{i}.{name}": a for i, own in enumerate(factors) for name, a in own.items()}
+    return {"weights": weights} | named

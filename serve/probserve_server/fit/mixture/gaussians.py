@@ -1,0 +1,213 @@
+"""EM for Gaussian columns.
+
+Sums are taken about each component's current mean, so a large offset costs no digits. A gap
+counts as its conditional mean, and adds its conditional covariance to the scatter.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, Sums, Update
+from probserve_server.fit.mixture.gaps import Gaps
+from probserve_server.fit.mixture.settings import Settings
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture.factor import HALF_LOG_TAU
+from probserve_server.models.mixture.full import invert_lower
+from probserve_server.models.mixture.spec import GaussianSpec
+
+_ZERO = np.float64(0)
+_WORST_CONDITION = 1e13  # Beyond this, a covariance cannot be factored in float64.
+
+
+class GaussianFit(FactorFit):
+    def __init__(self, spec: GaussianSpec, cells: Array, settings: Settings) -> None:
+        self.width = spec.width
+        self._spec = spec
+        self._settings = settings
+        self._centre = np.array([np.nanmean(column) for column in cells.T])
+        # A constant column has no scale of its own.
+        self._variances = np.array(
+            [np.nanvar(c) if np.nanmax(c) > np.nanmin(c) else 1.0 for c in cells.T]
+        )
+        self._floors = settings.floor * self._variances
+
+    def start(self, cells: Array, shares: Array) -> Parameters:
+        """Each cluster's own mean, and the variances within all clusters together."""
+        known = ~np.isnan(cells)
+        offsets = np.where(known, cells - self._centre, 0)
+        means = shares.T @ offsets / np.maximum(shares.T @ known, 1)
+        squares = np.where(known, offsets - shares @ means, 0) ** 2
+        within = squares.sum(0) / np.maximum(known.sum(0), 1) + 0.01 * self._variances
+        return {"means": means + self._centre} | self._starting(np.tile(within, (len(means), 1)))
+
+    def _starting(self, variances: Array) -> Parameters:
+        return self._constrained(variances[:, :, None] * np.eye(self.width)).parameters
+
+    @abstractmethod
+    def _constrained(self, covariances: Array) -> Update:
+        """The likeliest covariances of this form that respect the floor."""
+
+    def _with_prior(self, scatter: Array, counts: Array, identity: Array | float) -> Array:
+        if self._settings.prior is None:
+            return scatter
+        alpha, beta = self._settings.prior
+        counts = counts.reshape(-1, *[1] * (scatter.ndim - 1))
+        return (counts * scatter + 2 * beta * identity) / (counts + 2 * alpha + 2)  # type: ignore[no-any-return]
+
+
+class DiagonalFit(GaussianFit):
+    def shapes(self, components: int) -> dict[str, tuple[int, ...]]:
+        return {"means": (components, self.width), "variances": (components, self.width)}
+
+    def freedom(self) -> int:
+        return 2 * self.width
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        means = parameters["means"]
+        variances = parameters["variances"].reshape(len(means), -1) * np.ones_like(means)
+        return {
+            "means": means,
+            "variances": variances,
+            "precisions": 1 / variances,
+            "log_scales": 0.5 * np.log(variances) + HALF_LOG_TAU,
+        }
+
+    def expect(self, terms: Sums, cells: Tensor, gaps: int) -> tuple[Tensor, Collect]:
+        offsets = cells[:, None] - terms["means"]
+        missing = tf.cast(tf.math.is_nan(cells), tf.float64)
+        if gaps:
+            offsets = tf.where(tf.math.is_nan(cells)[:, None], _ZERO, offsets)
+        squares = tf.square(offsets)
+
+        def collect(shares: Tensor) -> Sums:
+            unseen = tf.matmul(shares, missing, transpose_a=True) * terms["variances"]
+            return {
+                "offsets": tf.reduce_sum(shares[:, :, None] * offsets, 0),
+                "scatter": tf.reduce_sum(shares[:, :, None] * squares, 0) + unseen,
+            }
+
+        log_scale = tf.matmul(1 - missing, terms["log_scales"], transpose_b=True)
+        return -0.5 * tf.reduce_sum(squares * terms["precisions"], 2) - log_scale, collect
+
+    def update(self, parameters: Parameters, sums: Parameters, counts: Array) -> Update:
+        shift = sums["offsets"] / counts[:, None]
+        scatter = sums["scatter"] / counts[:, None] - shift**2
+        found = self._constrained(self._with_prior(scatter, counts, 1.0))
+        return Update({"means": parameters["means"] + shift} | found.parameters, found.flat)
+
+    def _starting(self, variances: Array) -> Parameters:
+        return self._constrained(variances).parameters
+
+    def _constrained(self, covariances: Array) -> Update:
+        flat = (covariances < self._floors).sum(axis=1)
+        return Update({"variances": np.maximum(covariances, self._floors)}, flat)
+
+
+class IsotropicFit(DiagonalFit):
+    def shapes(self, components: int) -> dict[str, tuple[int, ...]]:
+        return {"means": (components, self.width), "variances": (components,)}
+
+    def freedom(self) -> int:
+        return self.width + 1
+
+    def _constrained(self, covariances: Array) -> Update:
+        variances, floor = covariances.mean(axis=1), self._floors.min()
+        return Update({"variances": np.maximum(variances, floor)}, self.width * (variances < floor))
+
+
+class FullFit(GaussianFit):
+    def shapes(self, components: int) -> dict[str, tuple[int, ...]]:
+        means = (components, self.width)
+        return {"means": means, "covariances": (*means, self.width)}
+
+    def freedom(self) -> int:
+        return self.width * (self.width + 3) // 2
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        root = np.linalg.cholesky(dense_covariances(parameters))
+        whiten = invert_lower(root)
+        return {
+            "means": parameters["means"],
+            "whiten": whiten,
+            "precisions": whiten.mT @ whiten,
+            "log_scale": (np.log(np.diagonal(root, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1),
+        }
+
+    def expect(self, terms: Sums, cells: Tensor, gaps: int) -> tuple[Tensor, Collect]:
+        offsets = cells - terms["means"][:, None]
+        log_scale, unseen = terms["log_scale"][:, None], None
+        if gaps:
+            filling = Gaps(tf.math.is_nan(cells), min(gaps, self.width), terms["precisions"])
+            offsets, log_scale = filling.filled(offsets), log_scale - filling.log_volume
+            unseen = filling.scatter
+        standard = tf.matmul(offsets, terms["whiten"], transpose_b=True)
+
+        def collect(shares: Tensor) -> Sums:
+            weighted = tf.transpose(shares)[:, :, None] * offsets
+            scatter = tf.matmul(weighted, offsets, transpose_a=True)
+            return {
+                "offsets": tf.reduce_sum(weighted, 1),
+                "scatter": scatter + unseen(shares) if unseen else scatter,
+            }
+
+        return tf.transpose(-0.5 * tf.reduce_sum(tf.square(standard), 2) - log_scale), collect
+
+    def update(self, parameters: Parameters, sums: Parameters, counts: Array) -> Update:
+        shift = sums["offsets"] / counts[:, None]
+        scatter = sums["scatter"] / counts[:, None, None] - shift[:, :, None] * shift[:, None]
+        scatter = self._with_prior((scatter + scatter.mT) / 2, counts, np.eye(self.width))
+        found = self._constrained(scatter)
+        return Update({"means": parameters["means"] + shift} | found.parameters, found.flat)
+
+    def _constrained(self, covariances: Array) -> Update:
+        unit = np.sqrt(np.outer(self._floors, self._floors))
+        values, vectors = np.linalg.eigh(covariances / unit)
+        lack = np.maximum(np.maximum(1, values[:, -1:] / _WORST_CONDITION) - values, 0)
+        raised = (vectors * lack[:, None]) @ vectors.mT * unit
+        return Update({"covariances": covariances + (raised + raised.mT) / 2}, (lack > 0).sum(1))
+
+
+class LowRankFit(FullFit):
+    """Keeps the largest eigenvalues, and gives the others their mean."""
+
+    @property
+    def _rank(self) -> int:
+        return self._spec.rank or 0
+
+    def shapes(self, components: int) -> dict[str, tuple[int, ...]]:
+        means = (components, self.width)
+        return {"means": means, "loadings": (*means, self._rank), "variances": (components,)}
+
+    def freedom(self) -> int:
+        return self.width * (1 + self._rank) - self._rank * (self._rank - 1) // 2 + 1
+
+    def _constrained(self, covariances: Array) -> Update:
+        values, vectors = np.linalg.eigh(covariances)
+        rank, floor = self._rank, np.maximum(self._floors.min(), values[:, -1] / _WORST_CONDITION)
+        rest = values[:, :-rank].mean(axis=1) if rank < self.width else values[:, 0]
+        variances = np.maximum(rest, floor)
+        lengths = np.sqrt(np.maximum(values[:, -rank:] - variances[:, None], 0))
+        loadings = vectors[:, :, -rank:] * lengths[:, None]
+        return Update(
+            {"loadings": loadings, "variances": variances}, (self.width - rank) * (rest < floor)
+        )
+
+
+def dense_covariances(parameters: Parameters) -> Array:
+    """[components, width, width], from the parameters of any form."""
+    if "covariances" in parameters:
+        return parameters["covariances"]
+    components, width = parameters["means"].shape
+    dense = parameters["variances"].reshape(components, -1, 1) * np.eye(width)
+    loadings = parameters.get("loadings")
+    return dense if loadings is None else dense + loadings @ loadings.mT
+
+
+FORMS: dict[str, type[GaussianFit]] = {
+    "full": FullFit,
+    "diagonal": DiagonalFit,
+    "isotropic": IsotropicFit,
+    "low-rank": LowRankFit,
+}

@@ -1,0 +1,45 @@
+"""The settings of a fit."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from probserve_server.bundle import manifest
+from probserve_server.bundle.manifest import Record, Size
+from probserve_server.errors import FileError, InvalidInput
+
+Covariance = Literal["full", "diagonal", "isotropic", "low-rank"]
+NotNegative = Annotated[float, Field(ge=0)]
+
+
+class Prior(NamedTuple):
+    """Over n rows with the scatter S, a covariance becomes (n S + 2 beta I) / (n + 2 alpha + 2)."""
+
+    alpha: NotNegative
+    beta: NotNegative
+
+
+class Settings(Record):
+    """Each field is the flag of the same name."""
+
+    covariance: Covariance = "full"
+    rank: Size | None = None
+    """Of a low-rank covariance. The default is a quarter of the real columns."""
+    prior: Prior | None = None
+    smoothing: NotNegative = 0.1
+    """Added to each category's count in each component."""
+    floor: Annotated[float, Field(ge=1e-12, le=1)] = 1e-6
+    """The least variance that a component may have in any direction, as a share of the data's."""
+    tolerance: NotNegative = 1e-5
+    """A run ends once a step gains no more than this in log-likelihood per known cell."""
+    max_steps: Size = 300
+    restarts: Size = 5
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
+
+
+def parse_settings(options: Mapping[str, Any]) -> Settings:
+    try:
+        return manifest.parse(Settings, options, "")
+    except FileError as error:
+        raise InvalidInput(str(error)) from None
