@@ -66,6 +66,25 @@ def test_closing_a_token_stream_cancels_its_call(server, client):
     wait_for(lambda: server.metric("probserve_errors_total", **labels) == before + 1)
 
 
+def test_a_full_queue_shows_its_depth_and_counts_what_it_sheds(server, client):
+    def read(name):
+        return server.metric(f"probserve_{name}", model="wide-lm")
+
+    shed = read("shed_calls_total")
+    with contextlib.ExitStack() as streams:
+        for _ in range(5):
+            tokens = client.stream_sample("wide-lm", n=100_000, max_tokens=1)
+            next(streams.enter_context(contextlib.closing(tokens)))
+        for n in (1, 100_001):  # The second is too large for any queue, which is not shedding.
+            with pytest.raises(Error):
+                client.sample("wide-lm", n=n, max_tokens=1)
+        depth = [read(name) for name in ("queue_calls", "queue_rows", "queue_fullness_ratio")]
+        assert depth == [5, 500_000, 1]
+    assert read("shed_calls_total") == shed + 1
+    wait_for(lambda: read("queue_calls") == 0)
+    assert server.metric("probserve_ready") == 1
+
+
 def test_unknown_names_add_no_series(server, client):
     before = len(server.samples())
     for index in range(50):

@@ -98,6 +98,7 @@ class _Server:
     async def _set_ready(self, ready: bool) -> None:
         _log.info("ready" if ready else "not ready")
         self._ready = ready
+        self._parts.metrics.ready.set(ready)
         await self._parts.rpc.set_ready(ready)
 
     async def _shut_down(self, delay: float) -> None:

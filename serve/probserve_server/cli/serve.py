@@ -1,6 +1,8 @@
 """`probserve serve`: its flags, and what they say to serve."""
 
 import dataclasses
+import os
+import signal
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -172,6 +174,7 @@ def serve(
     limits = Limits(**{name: flags.pop(name) for name in _LIMITS})
     is_demo = not (location or sources)
     with ExitStack() as cleanup:
+        _exit_on_signals(cleanup)
         # Liveness starts here, before the seconds that importing and TensorFlow take.
         ops = cleanup.enter_context(OpsServer(flags["host"], flags["ops_port"]))
         named = _named_folders(sources, cleanup)
@@ -189,6 +192,17 @@ def serve(
         from probserve_server.cli.lifecycle import run
 
         run(Settings(repository, tuple(named), is_demo, limits, **flags), ops, cleanup)
+
+
+def _exit_on_signals(cleanup: ExitStack) -> None:
+    """Until the event loop takes over. As a container's first process, it would ignore SIGTERM."""
+
+    def leave(*_: object) -> None:
+        cleanup.close()
+        os._exit(0)  # An exception might be swallowed by the import that it interrupts.
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        cleanup.callback(signal.signal, number, signal.signal(number, leave))
 
 
 def _local_root(location: str | None) -> Path | None:

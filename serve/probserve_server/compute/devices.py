@@ -32,6 +32,10 @@ class Device:
             return _gpu_turns.setdefault(self.index, threading.Lock())
         return nullcontext()
 
+    def memory(self) -> dict[str, int]:
+        """The `current` and `peak` bytes of a GPU's tensors. A CPU's are the process's own."""
+        return tf.config.experimental.get_memory_info(str(self).upper()) if self.is_gpu else {}
+
 
 def choose_device(name: str, threads: int) -> Device:
     """Resolves `auto`, `cpu`, `gpu`, `cpu:N` or `gpu:N`. `auto` is the first GPU, else the CPU."""

@@ -11,6 +11,7 @@ from probserve_server.bundle.manifest import Record
 from probserve_server.errors import Failure
 from probserve_server.limits import Limits
 from probserve_server.models.calls import Call, Outputs
+from probserve_server.models.health import Health
 
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
@@ -111,6 +112,8 @@ class Model(ABC):
     """What a job's `size` counts."""
     streams = False
     """Whether Sample can report its progress."""
+    health = Health()
+    """The statistics of its traffic. This one, for a kind that has none, stays empty."""
 
     decisions: Callable[[Call, Outputs], Iterable[dict[str, Any]]] | None = None
     """For a kind whose samples are decisions: describes each draw of an answered Sample."""

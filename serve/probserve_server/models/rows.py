@@ -17,6 +17,9 @@ _LEAST_WORK = 4_000  # Copying and bookkeeping cost about this much per row, how
 class RowKernel(Kernel):
     """Runs a function from arrays to named arrays, all with one entry per row."""
 
+    watch: Callable[[Outputs], None] | None = None
+    """Is shown the results of each step that fails no call. See `Health.deferred`."""
+
     def __init__(
         self, run: Callable[..., Outputs], budget: int, work: float, row_bytes: int, invalid: str
     ) -> None:
@@ -37,6 +40,8 @@ class RowKernel(Kernel):
         valid = outputs.pop(VALID, None)
         if valid is not None and np.count_nonzero(valid) == len(valid):
             valid = None
+        if valid is None and self.watch is not None:
+            self.watch(outputs)
         start = 0
         for job in jobs:
             stop = start + job.width

@@ -20,9 +20,34 @@ class Admission:
         self._limits = limits
         self._total = total
         self.load = Load()
+        self.shed_calls = 0
+
+    @property
+    def fullness(self) -> float:
+        """The used share of whichever limit is nearest."""
+        load, total, limits = self.load, self._total, self._limits
+        return max(
+            load.calls / limits.max_queue_calls,
+            load.rows / limits.max_queue_rows,
+            load.bytes / limits.max_queue_bytes,
+            total.rows / limits.max_total_rows,
+            total.bytes / limits.max_total_bytes,
+        )
 
     def admit(self, calls: int, rows: int, size: int) -> None:
         """Takes room for calls of `rows` rows or tokens, whose requests and answers take `size`."""
+        try:
+            self._check(calls, rows, size)
+        except OverLimit:
+            # A stack that does not fit is tried again call by call, and is counted then.
+            self.shed_calls += calls == 1
+            raise
+        self._change(calls, rows, size)
+
+    def release(self, calls: int, rows: int, size: int) -> None:
+        self._change(-calls, -rows, -size)
+
+    def _check(self, calls: int, rows: int, size: int) -> None:
         load, total, limits = self.load, self._total, self._limits
         if load.calls + calls > limits.max_queue_calls:
             raise _full("model's", limits.max_queue_calls, "calls", "--max-queue-calls")
@@ -34,10 +59,6 @@ class Admission:
             raise _full("server's", limits.max_total_rows, "rows or tokens", "--max-total-rows")
         if total.bytes + size > limits.max_total_bytes:
             raise _full("server's", limits.max_total_bytes, "bytes", "--max-total-bytes")
-        self._change(calls, rows, size)
-
-    def release(self, calls: int, rows: int, size: int) -> None:
-        self._change(-calls, -rows, -size)
 
     def _change(self, calls: int, rows: int, size: int) -> None:
         for load in (self.load, self._total):

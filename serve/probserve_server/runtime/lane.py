@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from time import monotonic
+from time import monotonic, time
 
 from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
 from probserve_server.models.base import Kernel, Model
@@ -37,6 +37,8 @@ class Lane:
         self.name = name
         self.version = version
         self.model = model
+        self.opened = time()
+        """In seconds since 1970."""
         self._admission = admission
         self._counter = counter = instruments.counter
         self._metrics = metrics = instruments.metrics

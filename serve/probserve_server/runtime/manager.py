@@ -13,6 +13,7 @@ from probserve_server.runtime.lane import Lane
 from probserve_server.runtime.loader import Loader, return_memory
 from probserve_server.runtime.repository import Candidate, Listing
 from probserve_server.telemetry.instruments import Instruments
+from probserve_server.telemetry.states import ModelState, StateCollector, VersionState
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Manager:
         self._limits = limits
         self._instruments = instruments
         self._metrics = instruments.metrics
+        self._metrics.registry.register(StateCollector(self._states))
         self._problem = ""
 
     async def reconcile(self) -> None:
@@ -119,6 +121,7 @@ class Manager:
             return
         finally:
             entry.loading = None
+        model.health.reset()
         lane = Lane(name, number, model, entry.admission, self._instruments)
         replaced, entry.serving[number] = (
             entry.serving.get(number),
@@ -127,7 +130,6 @@ class Manager:
         self.catalog.publish()
         if replaced:
             self._retire(replaced)
-        self._metrics.versions.labels(*_info(entry.serving[number])).set(1)
         where = f"on {model.graph.device} in {time.monotonic() - started:.1f} s"
         _log.info("%s:%d loaded %s: %s", name, number, where, model.spec.summary(), extra=fields)
 
@@ -142,7 +144,6 @@ class Manager:
 
     def _retire(self, serving: Serving) -> None:
         """No route leads to it any more."""
-        self._metrics.versions.remove(*_info(serving))
         task = asyncio.create_task(self._free([serving.lane]))
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
@@ -155,13 +156,24 @@ class Manager:
         await self._loader.run(return_memory)
         _log.info("%s:%d unloaded", name, version, extra={"model": name, "version": version})
 
+    def _states(self) -> list[ModelState]:
+        """Runs on a scrape's thread, so here and in `_state` each table is copied before use."""
+        return [_state(entry) for entry in self.catalog.entries.copy().values()]
 
-def _info(serving: Serving) -> tuple[object, ...]:
-    lane, manifest = serving.lane, serving.manifest
-    return (
-        lane.name,
-        lane.version,
-        manifest.kind,
-        lane.model.graph.device,
-        manifest.provenance.weights or "",
+
+def _state(entry: Entry) -> ModelState:
+    serving = [
+        VersionState(n, s.manifest, s.lane.model.graph.device, s.lane.model.health, s.lane.opened)
+        for n, s in entry.serving.copy().items()
+    ]
+    admission = entry.admission
+    return ModelState(
+        entry.name,
+        serving,
+        entry.loading,
+        failed=list(entry.failed),
+        queued_calls=admission.load.calls,
+        queued_rows=admission.load.rows,
+        fullness=admission.fullness,
+        shed_calls=admission.shed_calls,
     )

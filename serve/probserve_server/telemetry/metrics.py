@@ -56,12 +56,7 @@ class Metrics:
         )
         self.batch_calls = spread("batch_calls", "Calls in a step.", _BATCH_SIZES)
         self.batch_rows = spread("batch_rows", "Rows or tokens in a step.", _BATCH_SIZES)
-        self.versions = Gauge(
-            "probserve_model_info",
-            "1 for each version that is serving.",
-            ("model", "version", "kind", "device", "weights"),
-            registry=registry,
-        )
+        self.ready = Gauge("probserve_ready", "1 while `/readyz` says so.", registry=registry)
 
     def count_error(self, model: str, method: str, code: str, calls: int) -> None:
         self.errors.labels(model, method, code).inc(calls)

@@ -8,6 +8,7 @@ from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Call, Texts
 from probserve_server.models.draws import DRAW_OPTIONS
+from probserve_server.models.lm.health import LmHealth
 from probserve_server.models.lm.network import Network
 from probserve_server.models.lm.sampling import SampleJob, SampleKernel
 from probserve_server.models.lm.scoring import ScoreJob, ScoreKernel
@@ -30,8 +31,9 @@ class LanguageModel(Model):
         if (words := len(self._vocabulary.words)) != spec.words:
             raise FileError(f"{VOCABULARY} has {words:,} words; the model has {spec.words:,}")
         self._network = Network(spec, bundle, graph)
-        self._score = ScoreKernel(self._network, self._vocabulary)
-        self._sample = SampleKernel(self._network, self._vocabulary)
+        self.health = health = LmHealth(self._vocabulary)
+        self._score = ScoreKernel(self._network, self._vocabulary, health)
+        self._sample = SampleKernel(self._network, self._vocabulary, health)
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         vocabulary = self._vocabulary

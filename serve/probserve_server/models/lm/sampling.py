@@ -11,6 +11,7 @@ from probserve_server.models import noise
 from probserve_server.models.base import Job, Kernel
 from probserve_server.models.calls import Array, Outputs, Texts
 from probserve_server.models.draws import COLDEST, HOTTEST, Draws, whole_number
+from probserve_server.models.lm.health import LmHealth
 from probserve_server.models.lm.network import STEP_PREFIXES, STREAM_SETTINGS, Network
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
@@ -22,13 +23,16 @@ MAX_TOKENS = 64
 class SampleKernel(Kernel):
     work = math.inf
 
-    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+    def __init__(self, network: Network, vocabulary: Vocabulary, health: LmHealth) -> None:
         self.network = network
         self.vocabulary = vocabulary
+        self._health = health
         self.budget = network.step_streams
 
     def step(self, jobs: Sequence["SampleJob"]) -> None:
         """Prompts are read first, so a new call with a short one draws in its first step."""
+        if prompts := [ids for job in jobs for ids in job.new_rows()]:
+            self._health.count_words(prompts)
         trees = [tree for job in jobs if (tree := job.prompt_tree()) and tree.unread]
         if trees:
             share = max(1, STEP_PREFIXES // len(trees))
@@ -70,6 +74,10 @@ class SampleJob(Job):
         self._started = 0
         self._rows = np.arange(0)
         self._tree: PrefixTree | None = None
+
+    def new_rows(self) -> list[list[int]]:
+        """The call's prompts before its first step, and nothing after."""
+        return [] if self._started else self._prompts
 
     def prompt_tree(self) -> PrefixTree | None:
         """Opens the next group if none is running. Returns its prompts until they are read."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from probserve_server.models.base import Job, Kernel
 from probserve_server.models.calls import Array
+from probserve_server.models.lm.health import LmHealth
 from probserve_server.models.lm.network import STEP_PREFIXES, Network
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
@@ -18,11 +19,13 @@ class ScoreKernel(Kernel):
     budget = STEP_PREFIXES
     work = math.inf
 
-    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+    def __init__(self, network: Network, vocabulary: Vocabulary, health: LmHealth) -> None:
         self._network = network
         self.vocabulary = vocabulary
+        self._health = health
 
     def step(self, jobs: Sequence["ScoreJob"]) -> None:
+        self._health.count_words([ids for job in jobs for ids in job.new_rows()])
         # Tokens bound a job's prefixes before its tree is built, so this can only shrink a batch.
         reading = [job for job in jobs if job.plan()]
         if reading:
@@ -42,6 +45,7 @@ class ScoreKernel(Kernel):
             self._network.read(piece)
             return
         log_probs = self._network.score(piece, np.concatenate(rows), words)
+        self._health.count_scores(log_probs)
         start = 0
         for job, tokens in zip(jobs, wanted, strict=True):
             job.log_probs[tokens] = log_probs[start : start + len(tokens)]
@@ -68,6 +72,10 @@ class ScoreJob(Job):
         self.answer_bytes = TOKEN_BYTES * len(self.ids) + ROW_BYTES * len(targets)
         self.tree = PrefixTree()
         self._planned = False
+
+    def new_rows(self) -> list[list[int]]:
+        """The call's text before its first step, and nothing after."""
+        return [] if self._planned else self._contexts + self._targets
 
     def plan(self) -> bool:
         """Builds the tree on the first step, off the event loop. True if nodes are left to read."""

@@ -1,0 +1,128 @@
+"""The series that describe the present: queues, versions, their health and their devices.
+
+They are read at the time of the scrape, so each goes away with its model or version.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from probserve_server.bundle.manifest import Manifest
+from probserve_server.compute.devices import Device
+from probserve_server.models.health import Health
+
+_VERSION = ("model", "version")
+
+
+@dataclass(frozen=True)
+class VersionState:
+    number: int
+    manifest: Manifest
+    device: Device
+    health: Health
+    loaded: float
+    """When it began to serve, in seconds since 1970."""
+
+
+@dataclass(frozen=True)
+class ModelState:
+    name: str
+    serving: Sequence[VersionState]
+    loading: int | None
+    failed: Sequence[int]
+    queued_calls: int
+    queued_rows: int
+    fullness: float
+    shed_calls: int
+
+
+class StateCollector:
+    """`read` is called from the ops port's threads."""
+
+    def __init__(self, read: Callable[[], Sequence[ModelState]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        models = self._read()
+        serving = [((m.name, str(v.number)), v) for m in models for v in m.serving]
+        yield from _queues(models)
+        yield _load_states(models)
+        yield from _origins(serving)
+        yield from _health(serving)
+        yield _device_memory({version.device for _, version in serving})
+
+
+_Serving = Sequence[tuple[tuple[str, str], VersionState]]
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"probserve_{name}", meaning, labels=labels)
+
+
+def _queues(models: Sequence[ModelState]) -> Iterator[Metric]:
+    calls = _gauge("queue_calls", "Calls accepted and not yet finished.", "model")
+    rows = _gauge("queue_rows", "Their rows or tokens.", "model")
+    fullness = _gauge("queue_fullness_ratio", "The used share of the nearest limit.", "model")
+    shed = CounterMetricFamily(
+        "probserve_shed_calls", "Calls refused because a queue was full.", labels=("model",)
+    )
+    for model in models:
+        calls.add_metric([model.name], model.queued_calls)
+        rows.add_metric([model.name], model.queued_rows)
+        fullness.add_metric([model.name], model.fullness)
+        shed.add_metric([model.name], model.shed_calls)
+    yield from (calls, rows, fullness, shed)
+
+
+def _load_states(models: Sequence[ModelState]) -> Metric:
+    family = _gauge("version_state", "1 for each version in that state.", *_VERSION, "state")
+    for model in models:
+        states = {
+            "serving": [version.number for version in model.serving],
+            "loading": [] if model.loading is None else [model.loading],
+            "failed": model.failed,
+        }
+        for state, numbers in states.items():
+            for number in numbers:
+                family.add_metric([model.name, str(number), state], 1)
+    return family
+
+
+def _origins(serving: _Serving) -> Iterator[Metric]:
+    info = _gauge(
+        "model_info", "1 for each version that is serving.", *_VERSION, "kind", "device", "weights"
+    )
+    loaded = _gauge("version_loaded_timestamp_seconds", "When it began to serve.", *_VERSION)
+    created = _gauge("version_created_timestamp_seconds", "When its bundle was made.", *_VERSION)
+    for labels, version in serving:
+        kind, origin = version.manifest.kind, version.manifest.provenance
+        info.add_metric([*labels, kind, str(version.device), origin.weights or ""], 1)
+        loaded.add_metric(labels, version.loaded)
+        with suppress(ValueError):  # A manifest need not say when.
+            created.add_metric(labels, datetime.fromisoformat(origin.created).timestamp())
+    yield from (info, loaded, created)
+
+
+def _health(serving: _Serving) -> Iterator[Metric]:
+    families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+    for labels, version in serving:
+        for statistic, values in version.health.read().items():
+            name, label = f"probserve_{statistic.name}", statistic.label
+            if name not in families:
+                form = GaugeMetricFamily if statistic.constant else CounterMetricFamily
+                names = (*_VERSION, label) if label else _VERSION
+                families[name] = form(name, statistic.meaning, labels=names)
+            for key, value in values.items():
+                families[name].add_metric((*labels, key) if label else labels, value)
+    yield from families.values()
+
+
+def _device_memory(devices: set[Device]) -> Metric:
+    family = _gauge("device_memory_bytes", "Memory that tensors hold on a GPU.", "device", "level")
+    for device in devices:
+        for level, size in device.memory().items():
+            family.add_metric([str(device), level], size)
+    return family
