@@ -1,0 +1,1 @@
+"""What runs beside the server: its monitoring, and the checks of its deployment."""

@@ -1,0 +1,170 @@
+"""What the dashboard shows."""
+
+from deploy.monitoring.panels import DATASOURCE, Json, graph, lay_out, number, table
+
+SERVER = 'job="probserve",namespace=~"$namespace"'
+MODEL = SERVER + ',model=~"$model"'
+CALL, VERSION = "model, method", "model, version"
+CALL_NAME, VERSION_NAME = "{{model}} {{method}}", "{{model}}:{{version}}"
+
+
+def now(operator: str, name: str, by: str) -> str:
+    return f"{operator} by ({by}) (probserve_{name}{{{MODEL}}})"
+
+
+def rate(name: str, by: str, only: str = "") -> str:
+    return f"sum by ({by}) (rate(probserve_{name}{{{MODEL}{only}}}[$__rate_interval]))"
+
+
+def quantile(share: float, histogram: str) -> str:
+    return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', f'{CALL}, le')})"
+
+
+def mean(histogram: str) -> str:
+    return f"{rate(f'{histogram}_sum', CALL)} / {rate(f'{histogram}_count', CALL)}"
+
+
+def ratio(part: str, whole: str, label: str = "") -> str:
+    """Of two health totals. `label` divides the part, and not the whole."""
+    by = f"{VERSION}, {label}" if label else VERSION
+    matching = f"ignoring ({label}) group_left " if label else ""
+    return f"{rate(f'{part}_total', by)} / {matching}{rate(f'{whole}_total', VERSION)}"
+
+
+TRAFFIC = [
+    graph("Calls", "reqps", "Calls that have started to run, on every transport.",
+          {CALL_NAME: rate("requests_total", CALL)}),
+    graph("Rows and tokens", "suffix:/s", "In answered calls.",
+          {f"{CALL_NAME} {unit}": rate(f"{unit}_total", CALL) for unit in ("rows", "tokens")}),
+    graph("Errors", "reqps", "Calls that were refused or that failed.",
+          {"{{model}} {{code}}": rate("errors_total", "model, code") + " > 0"}),
+]  # fmt: skip
+
+LATENCY = [
+    graph("Median", "s", "From a call's arrival to its answer.",
+          {CALL_NAME: quantile(0.5, "request_seconds")}),
+    graph("p99", "s", "From a call's arrival to its answer.",
+          {CALL_NAME: quantile(0.99, "request_seconds")}),
+    graph("p99 of the wait", "s", "From a call's arrival to its first step.",
+          {CALL_NAME: quantile(0.99, "queue_seconds")}),
+]  # fmt: skip
+
+QUEUES = [
+    graph("Queue depth", "short", "Accepted and not yet finished, over all replicas.",
+          {f"{{{{model}}}} {unit}": now("sum", f"queue_{unit}", "model")
+           for unit in ("calls", "rows")}),
+    graph("Queue fullness", "percentunit", "Of the nearest limit, on the fullest replica.",
+          {"{{model}}": now("max", "queue_fullness_ratio", "model")}),
+    graph("Shed calls", "reqps", "Refused because a queue was full.",
+          {"{{model}}": rate("shed_calls_total", "model")}),
+    graph("Calls in a step", "short", "Batches grow with the load.",
+          {CALL_NAME: mean("batch_calls")}),
+]  # fmt: skip
+
+PROCESSES = [
+    graph("CPU", "suffix: cores", "With small models, a replica is saturated at about one core.",
+          {"{{instance}}": f"rate(process_cpu_seconds_total{{{SERVER}}}[$__rate_interval])"}),
+    graph("Memory", "bytes", "Resident. A swap holds two versions for a moment.",
+          {"{{instance}}": f"process_resident_memory_bytes{{{SERVER}}}"}),
+    graph("GPU memory", "bytes", "Held by tensors. Empty without a GPU.",
+          {"{{instance}} {{device}} {{level}}": f"probserve_device_memory_bytes{{{SERVER}}}"}),
+]  # fmt: skip
+
+VERSIONS = [
+    graph("Replicas", "short", "Those that Prometheus knows, and those that are ready.",
+          {"known": f"count(up{{{SERVER}}})", "ready": f"sum(probserve_ready{{{SERVER}}})"}),
+    table("Load state", "replicas", "Versions that are loading, serving or failed.",
+          now("sum", "version_state", f"{VERSION}, state")),
+    table("Serving", "replicas", "Each version's kind, device and weights.",
+          now("sum", "model_info", f"{VERSION}, kind, device, weights")),
+]  # fmt: skip
+
+AGES = [
+    number("Age", "s", "Since the bundle was made.",
+           {VERSION_NAME: "time() - " + now("min", "version_created_timestamp_seconds", VERSION)}),
+    number("Serving for", "s", "On the replica that has had it longest.",
+           {VERSION_NAME: "time() - " + now("min", "version_loaded_timestamp_seconds", VERSION)}),
+]  # fmt: skip
+
+LANGUAGE_MODELS = [
+    graph("Language model: perplexity", "short", "Of the text that Score is sent.",
+          {VERSION_NAME: f"exp({ratio('lm_surprisal_nats', 'lm_scored_tokens')})"}),
+    graph("Language model: unknown words", "percentunit", "Of the words that callers send.",
+          {VERSION_NAME: ratio("lm_unknown_words", "lm_words")}),
+]  # fmt: skip
+
+MIXTURES = [
+    graph("Mixture: occupancy", "percentunit",
+          "Complete rows by their likeliest component, beside the fitted weights.",
+          {VERSION_NAME + " {{component}}":
+           ratio("mixture_component_rows", "mixture_complete_rows", "component"),
+           VERSION_NAME + " {{component}} weight":
+           now("max", "mixture_component_weight", f"{VERSION}, component")}),
+    graph("Mixture: rows in the 1% tail", "percentunit",
+          "Complete rows with a tail_prob below 0.01, beside the share of the model's own draws.",
+          {VERSION_NAME: ratio("mixture_tail_rows", "mixture_complete_rows"),
+           VERSION_NAME + " expected": now("max", "mixture_expected_tail_ratio", VERSION)}),
+    graph("Mixture: missing cells", "percentunit", "Of the cells sent to be scored or assigned.",
+          {VERSION_NAME: ratio("mixture_missing_cells", "mixture_cells")}),
+]  # fmt: skip
+
+_POSITIVE, _NEGATIVE = (
+    rate("policy_entropy_nats_total", VERSION, f',sign="{sign}"')
+    for sign in ("positive", "negative")
+)
+POLICIES = [
+    graph("Policy: entropy", "suffix: nats", "The mean over rows. A Gaussian's can be negative.",
+          {VERSION_NAME: f"({_POSITIVE} - {_NEGATIVE}) / {rate('policy_rows_total', VERSION)}"}),
+    graph("Policy: action shares", "percentunit", "Of a categorical policy's draws.",
+          {VERSION_NAME + " {{action}}": ratio("policy_actions", "policy_draws", "action")}),
+    graph("Policy: clipped actions", "percentunit", "Draws that fell outside the action bounds.",
+          {VERSION_NAME: ratio("policy_clipped_draws", "policy_draws")}),
+]  # fmt: skip
+
+
+def _variable(label: str, series: str) -> Json:
+    return {
+        "type": "query",
+        "name": label,
+        "label": label.capitalize(),
+        "datasource": DATASOURCE,
+        "query": f"label_values({series}, {label})",
+        "refresh": 2,  # Whenever the time range changes.
+        "sort": 1,
+        "multi": True,
+        "includeAll": True,
+        "allValue": ".*",  # Which also matches where there is no such label, as under Compose.
+        "current": {"text": "All", "value": "$__all"},
+    }
+
+
+DASHBOARD = {
+    "uid": "probserve",
+    "title": "probserve",
+    "tags": ["probserve"],
+    "schemaVersion": 39,
+    "graphTooltip": 1,
+    "refresh": "30s",
+    "time": {"from": "now-1h", "to": "now"},
+    "templating": {
+        "list": [
+            {
+                "type": "datasource",
+                "name": "datasource",
+                "label": "Data source",
+                "query": "prometheus",
+            },
+            _variable("namespace", 'up{job="probserve"}'),
+            _variable("model", f"probserve_version_state{{{SERVER}}}"),
+        ]
+    },
+    "panels": lay_out(
+        {
+            "Traffic": [TRAFFIC],
+            "Latency": [LATENCY],
+            "Saturation": [QUEUES, PROCESSES],
+            "Versions": [VERSIONS, AGES],
+            "Model health": [LANGUAGE_MODELS, MIXTURES, POLICIES],
+        }
+    ),
+}
