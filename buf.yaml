@@ -5,6 +5,10 @@ lint:
   use:
     - STANDARD
     - COMMENTS
+  ignore_only:
+    # The Open Inference Protocol fixes its package's name.
+    PACKAGE_VERSION_SUFFIX:
+      - protos/inference
 breaking:
   use:
     - FILE

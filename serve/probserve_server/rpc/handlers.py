@@ -8,7 +8,7 @@ A servicer's method has one of three forms, by the shape of its RPC:
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any
@@ -44,16 +44,20 @@ class Handlers:
         self._server = server
         self._metrics = metrics
 
-    def add(self, service: ServiceDescriptor, servicer: object) -> None:
+    def add(
+        self, service: ServiceDescriptor, servicer: object, public: Container[str] = ()
+    ) -> None:
+        """The methods named in `public` need no token."""
         handlers = {
-            method.name: self._handler(service, method, servicer) for method in service.methods
+            method.name: self._handler(service, method, servicer, method.name in public)
+            for method in service.methods
         }
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
 
     def _handler(
-        self, service: ServiceDescriptor, method: MethodDescriptor, servicer: object
+        self, service: ServiceDescriptor, method: MethodDescriptor, servicer: object, public: bool
     ) -> Any:
         if method.client_streaming:
             shape, make, run = (
@@ -74,11 +78,13 @@ class Handlers:
             method, getattr(servicer, method.name), series, self._origin if self._tokens else None
         )
 
+        reads_metadata = self._reads_metadata and not public
+
         async def handle(data: Any, context: Any) -> bytes | None:
             started, code = monotonic(), "OK"
             series.started.inc()
             try:
-                if self._reads_metadata:
+                if reads_metadata:
                     origin.set(self._origin(context))
                 return await run(rpc, data, context)
             except (asyncio.CancelledError, grpc.aio.BaseError):

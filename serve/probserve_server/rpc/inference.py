@@ -11,7 +11,7 @@ from probserve.v1 import models_pb2
 from probserve_server.compute.counter import RequestCounter
 from probserve_server.errors import Failure
 from probserve_server.limits import Limits
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Outputs
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call, Outputs
 from probserve_server.rpc import codec, descriptions
 from probserve_server.rpc.handlers import Send, deadline_passed
 from probserve_server.rpc.multiplex import MultiplexStream
@@ -30,7 +30,7 @@ class InferenceServicer:
         self.unfinished = 0
         """Accepted RPCs, other than `Multiplex`, whose answers are not yet wholly sent."""
         self.dispatcher = dispatcher
-        self._catalog = catalog
+        self.catalog = catalog
         self._counter = counter
         self._limits = limits
 
@@ -49,7 +49,8 @@ class InferenceServicer:
         def on_progress(progress: Outputs) -> None:
             steps.put_nowait(pb.StreamSampleResponse(**progress))
 
-        running = asyncio.create_task(self._run(SAMPLE, request.sample, context, on_progress))
+        call, _ = self._read(SAMPLE, request.sample)
+        running = asyncio.create_task(self.run(call, context, on_progress))
         running.add_done_callback(lambda _: steps.put_nowait(None))
         try:
             while (progress := await steps.get()) is not None:
@@ -60,7 +61,7 @@ class InferenceServicer:
 
     async def Multiplex(self, requests: AsyncIterator[Any], context: Any, send: Send) -> None:
         stream = MultiplexStream(
-            self.dispatcher, Outbox(self._limits.max_message_bytes, self._catalog.load)
+            self.dispatcher, Outbox(self._limits.max_message_bytes, self.catalog.load)
         )
         if self.closing:
             stream.outbox.announce_closing()
@@ -71,29 +72,32 @@ class InferenceServicer:
             self.streams.discard(stream)
 
     async def ListModels(self, request: models_pb2.ListModelsRequest, context: Any) -> Any:
-        return descriptions.list_models(self._catalog)
+        return descriptions.list_models(self.catalog)
 
     async def GetModel(self, request: models_pb2.GetModelRequest, context: Any) -> Any:
-        return descriptions.get_model(self._catalog, request.model)
+        return descriptions.get_model(self.catalog, request.model)
 
     async def GetStats(self, request: models_pb2.GetStatsRequest, context: Any) -> Any:
         return descriptions.get_stats(self._counter.counts())
 
     async def _answer(self, method: str, request: Any, context: Any, response: Any) -> Any:
-        codec.write_outputs(response, *await self._run(method, request, context))
+        call, raw = self._read(method, request)
+        codec.write_outputs(response, await self.run(call, context), raw)
         return response
 
-    async def _run(
-        self,
-        method: str,
-        request: Any,
-        context: Any,
-        on_progress: Callable[[Outputs], None] | None = None,
-    ) -> tuple[Outputs, bool]:
-        """The call's results, and whether to send them as bytes."""
+    def _read(self, method: str, request: Any) -> tuple[Call, bool]:
+        try:
+            return codec.read_call(method, request)
+        except Exception as error:
+            raise self.dispatcher.refusal(request.model, method, error) from None
+
+    async def run(
+        self, call: Call, context: Any, on_progress: Callable[[Outputs], None] | None = None
+    ) -> Outputs:
+        """The results of a call that has an RPC to itself, whose deadline and end it shares."""
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
 
-        load, unread = self._catalog.load, 0
+        load, unread = self.catalog.load, 0
 
         def deliver(outcome: Outcome, size: int) -> None:
             nonlocal unread
@@ -109,13 +113,12 @@ class InferenceServicer:
             self.unfinished -= 1
 
         try:
-            call, raw = codec.read_call(method, request)
             call.stream, call.trickles = on_progress is not None, True
             remaining = context.time_remaining()
             deadline = math.inf if remaining is None else monotonic() + remaining
             ticket = self.dispatcher.submit(call, deadline, deliver, on_progress)
         except Exception as error:
-            raise self.dispatcher.refusal(request.model, method, error) from None
+            raise self.dispatcher.refusal(call.model, call.method, error) from None
         self.unfinished += 1
         context.add_done_callback(rpc_ended)
         try:
@@ -127,4 +130,4 @@ class InferenceServicer:
             raise
         if isinstance(outcome, Failure):
             raise outcome
-        return outcome, raw
+        return outcome

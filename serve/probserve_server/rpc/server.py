@@ -16,6 +16,7 @@ from probserve_server.errors import SetupError
 from probserve_server.limits import Limits
 from probserve_server.rpc.handlers import Handlers, Send
 from probserve_server.rpc.inference import InferenceServicer
+from probserve_server.rpc.open_inference import servicer as open_inference
 from probserve_server.rpc.tokens import Tokens
 from probserve_server.telemetry.grpc_metrics import GrpcMetrics
 
@@ -52,7 +53,8 @@ logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
 
 class _ReflectionServicer:
     def __init__(self) -> None:
-        names = (_INFERENCE.full_name, health.SERVICE_NAME, _REFLECTION.full_name)
+        services = (_INFERENCE, open_inference.SERVICE, _REFLECTION)
+        names = [health.SERVICE_NAME, *(service.full_name for service in services)]
         self._servicer = reflection.aio.ReflectionServicer(names)
 
     async def ServerReflectionInfo(
@@ -83,6 +85,8 @@ class RpcServer:
         )
         self._handlers = Handlers(self._server, metrics, edge.tokens, edge.traced)
         self._handlers.add(_INFERENCE, servicer)
+        self._open_inference = open_inference.OpenInferenceServicer(servicer)
+        self._handlers.add(open_inference.SERVICE, self._open_inference, open_inference.PROBES)
         self._handlers.add(_REFLECTION, _ReflectionServicer())
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -104,7 +108,8 @@ class RpcServer:
         return port
 
     async def set_ready(self, ready: bool) -> None:
-        for name in ("", _INFERENCE.full_name):
+        self._open_inference.ready = ready
+        for name in ("", _INFERENCE.full_name, open_inference.SERVICE.full_name):
             await self._set_health(name, ready)
 
     async def drain(self, timeout: float) -> bool:

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, as an adapter over the path that every call takes."""

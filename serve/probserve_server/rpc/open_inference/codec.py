@@ -1,0 +1,130 @@
+"""`ModelInfer` requests into calls, and results into its responses."""
+
+from typing import Any
+
+import numpy as np
+
+from probserve_server.errors import InvalidInput
+from probserve_server.models.calls import (
+    RESPONSIBILITIES,
+    SAMPLE,
+    SCORE,
+    Array,
+    Call,
+    Columns,
+    Outputs,
+    Payload,
+    Texts,
+)
+from probserve_server.rpc.handlers import origin
+from probserve_server.rpc.open_inference import options, tensors
+from probserve_server.rpc.open_inference.open_inference_pb2 import (
+    ModelInferRequest,
+    ModelInferResponse,
+)
+
+_PAYLOADS = {SCORE: ("values", "given"), SAMPLE: ("given",), RESPONSIBILITIES: ("values",)}
+
+Inputs = dict[str, Array | Texts]
+
+
+def reference(name: str, version: str) -> str:
+    return f"{name}:{version}" if version else name
+
+
+def read_method(request: ModelInferRequest) -> str:
+    """The parameter `method`. Without it, a call with values scores them, and any other samples."""
+    if "method" not in request.parameters:
+        has_values = any(tensor.name.partition(".")[0] == "values" for tensor in request.inputs)
+        return SCORE if has_values else SAMPLE
+    method: str = options.value_of(request.parameters["method"])
+    if method not in _PAYLOADS:
+        raise InvalidInput(f"method: got {method!r:.80}; expected one of {', '.join(_PAYLOADS)}")
+    return method
+
+
+def read_call(method: str, request: ModelInferRequest) -> Call:
+    inputs, size = _read_inputs(request)
+    model = reference(request.model_name, request.model_version)
+    call = Call(model, method, size=size, origin=origin.get())
+    parameters = request.parameters
+    found = {name: options.value_of(parameters[name]) for name in parameters} if parameters else {}
+    for field in _PAYLOADS[method]:
+        setattr(call, field, _take_payload(field, inputs))
+    for name, value in found.items():
+        if name != "method" and name not in options.HINTS:
+            call.options[name] = options.from_parameter(name, value)
+    for name, cells in inputs.items():
+        if name.partition(".")[0] in _PAYLOADS[SCORE]:
+            raise InvalidInput(f"{name[:130]}: {method} takes {' and '.join(_PAYLOADS[method])}")
+        if name in call.options:
+            raise InvalidInput(f"{name[:130]}: comes both as an input and as a parameter")
+        call.options[name] = options.from_tensor(name, cells)
+    for output in request.outputs:
+        options.refuse_extensions(output.name, output.parameters)
+    return call
+
+
+def write_response(request: ModelInferRequest, outputs: Outputs) -> ModelInferResponse:
+    version = str(outputs["version"])
+    name = request.model_name.partition(":")[0]
+    response = ModelInferResponse(model_name=name, model_version=version, id=request.id)
+    found = _as_tensors(outputs)
+    raw = bool(request.raw_input_contents) or not request.inputs
+    for name in dict.fromkeys(output.name for output in request.outputs) or found:
+        if name not in found:
+            raise InvalidInput(f"there is no output {name[:130]!r}; there are: {', '.join(found)}")
+        tensors.write(response, name, found[name], raw)
+    return response
+
+
+def _read_inputs(request: ModelInferRequest) -> tuple[Inputs, int]:
+    """The inputs by name, and their size in bytes."""
+    described = request.inputs[:]
+    raws: list[Any] = request.raw_input_contents[:] or [None] * len(described)
+    if len(raws) != len(described):
+        raise InvalidInput(
+            f"raw_input_contents: got {len(raws)}; expected {len(described)}, one for each input"
+        )
+    inputs: Inputs = {}
+    size = 0
+    for tensor, raw in zip(described, raws, strict=True):
+        if (name := tensor.name) in inputs:
+            raise InvalidInput(f"{name[:130]}: the input comes twice")
+        options.refuse_extensions(name, tensor.parameters)
+        inputs[name] = tensors.read(tensor, raw)
+        size += tensor.ByteSize() if raw is None else len(raw)
+    return inputs, size
+
+
+def _take_payload(field: str, inputs: Inputs) -> Payload | None:
+    """Removes the input `field`, or its columns `field.NAME`, from `inputs`."""
+    whole = inputs.pop(field, None)
+    names = [name for name in inputs if name.startswith(f"{field}.")]
+    if not names:
+        return whole
+    if whole is not None:
+        raise InvalidInput(f"{field}: comes both whole and by column; expected one of them")
+    cells = [(name.partition(".")[2], _as_column(inputs.pop(name))) for name in names]
+    return Columns(cells, ordered=False)
+
+
+def _as_column(cells: Array | Texts) -> Array | Texts:
+    return cells[:, 0] if isinstance(cells, np.ndarray) and cells.shape[1:] == (1,) else cells
+
+
+def _as_tensors(outputs: Outputs) -> Inputs:
+    """Rows of different lengths lie end to end, and `NAME_lengths` says where they part."""
+    found: Inputs = {}
+    for name, value in outputs.items():
+        form = type(value)
+        if form is np.ndarray or form is Texts:
+            found[name] = value
+        elif form is list:
+            found[name] = np.concatenate(value)
+            found[f"{name}_lengths"] = np.array([len(row) for row in value], np.int64)
+        elif form is str:
+            found[name] = Texts([value])
+        elif name != "version":
+            found[name] = np.array([value], np.uint64)
+    return found

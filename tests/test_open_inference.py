@@ -1,0 +1,224 @@
+"""The Open Inference Protocol, message by message. `clients/checks` has the real clients."""
+
+import struct
+
+import grpc
+import numpy as np
+import pytest
+
+from probserve_server.rpc.open_inference import open_inference_pb2 as pb
+from tests.support.cases import assert_near
+from tests.support.synthetic import MIXTURES
+
+FORMATS = {"BOOL": "?", "INT64": "<i8", "UINT64": "<u8", "FP32": "<f4", "FP64": "<f8"}
+CHOICES = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+ROWS = np.array([[1, 2, 3, 4, 5, 6, 2, 1], [0, 1, 0, 2, 0, 3, 0, 0]])
+
+
+@pytest.fixture(scope="module")
+def ask(server):
+    def call(rpc, request=None, **fields):
+        request = request or getattr(pb, f"{rpc}Request")(**fields)
+        response = getattr(pb, f"{rpc}Response").FromString
+        path = f"/inference.GRPCInferenceService/{rpc}"
+        return channel.unary_unary(path, None, response)(request.SerializeToString(), timeout=60)
+
+    with grpc.insecure_channel(server.address) as channel:
+        yield call
+
+
+def typed(name, datatype, field, cells):
+    contents = {f"{field}_contents": np.ravel(cells).tolist()}
+    return {"name": name, "datatype": datatype, "shape": np.shape(cells), "contents": contents}
+
+
+def numbers(name, cells):
+    return typed(name, "FP64", "fp64", np.array(cells, float))
+
+
+def texts(name, *rows):
+    contents = {"bytes_contents": [row.encode() for row in rows]}
+    return {"name": name, "datatype": "BYTES", "shape": [len(rows)], "contents": contents}
+
+
+def request(model, *inputs, more=None, **parameters):
+    chosen = {name: {CHOICES[type(value)]: value} for name, value in parameters.items()}
+    return pb.ModelInferRequest(model_name=model, inputs=inputs, parameters=chosen, **more or {})
+
+
+def raw(model, datatype, shape, *data, **parameters):
+    tensor = {"name": "values", "datatype": datatype, "shape": shape}
+    return request(model, tensor, more={"raw_input_contents": data}, **parameters)
+
+
+def outputs(response):
+    found = {}
+    for index, output in enumerate(response.outputs):
+        if response.raw_output_contents:
+            cells = np.frombuffer(response.raw_output_contents[index], FORMATS[output.datatype])
+        else:
+            ((_, cells),) = output.contents.ListFields()
+        found[output.name] = np.reshape(cells[:], output.shape)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("datatype", "dtype", "field"),
+    [
+        *((f"UINT{8 * size}", f"<u{size}", "uint") for size in (1, 2, 4)),
+        *((f"INT{8 * size}", f"<i{size}", "int") for size in (1, 2, 4)),
+        ("UINT64", "<u8", "uint64"),
+        ("INT64", "<i8", "int64"),
+        ("FP16", "<f2", None),
+        ("FP32", "<f4", "fp32"),
+        ("FP64", "<f8", "fp64"),
+    ],
+)
+def test_every_numeric_type_is_answered_in_kind(ask, datatype, dtype, field):
+    wanted = MIXTURES["full"].log_prob(ROWS.astype(float))
+    response = ask("ModelInfer", raw("mix-full", datatype, [2, 8], ROWS.astype(dtype).tobytes()))
+    assert len(response.raw_output_contents) == len(response.outputs)
+    assert_near(outputs(response)["log_prob"], wanted, 1e-9)
+    if field:
+        response = ask("ModelInfer", request("mix-full", typed("values", datatype, field, ROWS)))
+        assert not response.raw_output_contents
+        assert_near(outputs(response)["log_prob"], wanted, 1e-9)
+
+
+def test_rows_of_tokens_lie_end_to_end(ask, client):
+    rows, ends = ["And God said", "", "é light"], [True, False, False]
+    wanted = client.score("lm", rows, "the", end=ends)
+    flags = typed("end", "BOOL", "bool", ends)
+    found = outputs(
+        ask("ModelInfer", request("lm", texts("values", *rows), texts("given", "the"), flags))
+    )
+    assert found["token_ids_lengths"].tolist() == [4, 0, 2]
+    assert_near(found["token_log_probs"], np.concatenate(wanted.token_log_probs), 1e-5)
+    unended = outputs(ask("ModelInfer", request("lm", texts("values", *rows), end=False)))
+    assert unended["token_ids_lengths"].tolist() == [3, 0, 2]
+
+
+def test_options_may_be_written_out_and_a_seed_replays(ask, client):
+    seed, mask = 2**64 - 1, [[True, False, True]]
+    wanted = client.sample("policy", np.ones(4), n=50, seed=seed, temperature=9.5, mask=mask)
+    inputs = numbers("given", np.ones(4)), typed("mask", "BOOL", "bool", mask)
+    options = {"n": 50, "seed": str(seed), "temperature": "9.5", "greedy": "false"}
+    found = outputs(ask("ModelInfer", request("policy", *inputs, **options)))
+    assert found["seed"].tolist() == [seed]
+    assert found["actions"].tolist() == wanted.actions.tolist()
+    assert set(found["actions"]) == {0, 2}
+
+
+def test_columns_outputs_version_and_id(ask, client):
+    columns = texts("values.species", "dog", ""), numbers("values.weight", [[1.5], [2]])
+    more = {"id": "q-7", "model_version": "1", "outputs": [{"name": "imputed"}]}
+    response = ask(
+        "ModelInfer", request("pets", *columns, more=more, method="responsibilities", impute=True)
+    )
+    wanted = client.responsibilities("pets", [[1.5, 1], [2, np.nan]], impute=True).imputed
+    assert (response.model_name, response.model_version, response.id) == ("pets", "1", "q-7")
+    assert outputs(response).keys() == {"imputed"}
+    assert_near(outputs(response)["imputed"], wanted, 1e-12)
+
+
+def test_calls_and_refusals_are_counted_as_any_others(server, ask, client):
+    def counts():
+        refused = server.metric("probserve_errors_total", model="classes", code="InvalidArgument")
+        return np.array([client.stats().counts.get(("classes", "sample"), 0), refused])
+
+    before = counts()
+    ask("ModelInfer", request("classes"))
+    for options in ({"n": 0}, {"n": "many"}):
+        with pytest.raises(grpc.RpcError):
+            ask("ModelInfer", request("classes", **options))
+    assert (counts() - before).tolist() == [1, 2]
+
+
+ROW = numbers("values", [1, 2, 3, 4])
+SHARED = {"parameters": {"shared_memory_region": {"string_param": "a"}}}
+INVALID = [
+    (request("iris", ROW, method="predict"), "method: got 'predict'"),
+    (request("iris", ROW, method="sample"), "values: sample takes given"),
+    (request("iris", method="score"), "values: missing"),
+    (request("iris", ROW, ROW), "comes twice"),
+    (request("iris", ROW, numbers("values.a", [1])), "both whole and by column"),
+    (request("iris", numbers("input-0", [1])), "there is no input 'input-0'"),
+    (request("iris", ROW, temperature=2.0), "no such option"),
+    (request("iris", ROW, priority=1), "no such option"),
+    (request("iris", n=2**31), "n: got 2147483648; expected a whole number"),
+    (request("iris", n=1.5), "n: got 1.5"),
+    (request("iris", n=True), "n: got True"),
+    (request("iris", seed=-1), "seed: got -1"),
+    (request("iris", greedy=1), "greedy: got 1; expected true or false"),
+    (pb.ModelInferRequest(model_name="iris", parameters={"n": {}}), "n: got None"),
+    (request("lm", top_p="most"), "top_p: got 'most'; expected a number"),
+    (request("policy", mask=True), "mask: got a parameter"),
+    (request("policy", texts("mask", "a")), "mask: got text"),
+    (request("lm", texts("values", "a"), numbers("end", [2])), "end: expected one flag"),
+    (request("lm", texts("values", "a"), numbers("end", [1]), end=True), "end: comes both"),
+    (request("iris", ROW, more={"outputs": [{"name": "actions"}]}), "no output 'actions'"),
+    (request("iris", ROW | SHARED), "unknown parameter 'shared_memory_region'"),
+    (request("iris", ROW, more={"outputs": [{"name": "log_prob"} | SHARED]}), "unknown parameter"),
+    (request("iris", ROW | {"shape": [2, 4]}), "does not fit its shape [2, 4]"),
+    (request("iris", ROW | {"shape": [-1, -4]}), "got shape [-1, -4]"),
+    (request("iris", ROW | {"shape": [1, 1, 4]}), "one or two axes"),
+    (request("iris", ROW | {"datatype": "FP32"}), "expected `fp32_contents`"),
+    (request("iris", ROW | {"datatype": "FP16"}), "must be sent in `raw_input_contents`"),
+    (request("iris", ROW | {"datatype": "BF16"}), "got datatype 'BF16'"),
+    (request("iris", typed("values", "INT8", "int", [1, 2, 3, 300])), "300"),
+    (request("iris", ROW, more={"raw_input_contents": [bytes(32)]}), "`contents` beside"),
+    (raw("iris", "FP64", [4], bytes(31)), "got 31 bytes; expected 32"),
+    (raw("iris", "FP64", [4], bytes(32), bytes(32)), "got 2; expected 1"),
+    (raw("iris", "FP64", [2**62, 0], b""), "got shape"),
+    (raw("lm", "BYTES", [1], struct.pack("<I", 9) + b"short"), "are not 1 texts"),
+    (raw("lm", "BYTES", [1], bytes(8)), "are not 1 texts"),
+    (raw("lm", "BYTES", [2], bytes(6)), "are not 2 texts"),
+    (raw("lm", "BYTES", [1, 2], bytes(8)), "one text per row"),
+    (raw("lm", "BYTES", [2], bytes(4) + struct.pack("<I", 1) + b"\xff"), "row 1 is not UTF-8"),
+]
+REFUSALS = [
+    *(("INVALID_ARGUMENT", *case) for case in INVALID),
+    ("NOT_FOUND", request("iris", ROW, more={"model_version": "2"}), "no version or label '2'"),
+    ("FAILED_PRECONDITION", request("policy", ROW, method="responsibilities"), "no method"),
+    ("RESOURCE_EXHAUSTED", request("iris", n=100_001), "--max-call-rows"),
+]
+
+
+@pytest.mark.parametrize(("code", "message", "cause"), REFUSALS, ids=[r[2] for r in REFUSALS])
+def test_refusal(ask, code, message, cause):
+    with pytest.raises(grpc.RpcError) as caught:
+        ask("ModelInfer", message)
+    assert cause in caught.value.details()
+    assert caught.value.code().name == code
+
+
+def test_liveness_and_readiness(ask):
+    assert (ask("ServerLive").live, ask("ServerReady").ready) == (True, True)
+    assert ask("ServerMetadata").name == "probserve"
+    references = [("lm", ""), ("lm", "1"), ("lm", "2"), ("nope", ""), ("", "")]
+    ready = [ask("ModelReady", name=name, version=version).ready for name, version in references]
+    assert ready == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("model", ["lm", "iris", "policy", "arm"])
+def test_the_metadata_describes_real_answers(ask, model):
+    def fits(described, found):
+        sizes = zip(described.shape, found.shape, strict=True)
+        return described.datatype == found.datatype and all(a in (-1, b) for a, b in sizes)
+
+    metadata = ask("ModelMetadata", name=model)
+    values, given = (
+        texts(tensor.name, "a")
+        if tensor.datatype == "BYTES"
+        else numbers(tensor.name, np.zeros(np.abs(tensor.shape)))
+        for tensor in metadata.inputs[:2]
+    )
+    inputs = {"score": [values, given], "sample": [given], "responsibilities": [values]}
+    found = {
+        output.name: output
+        for method in metadata.properties["methods"].split(",")
+        for output in ask("ModelInfer", request(model, *inputs[method], method=method)).outputs
+    }
+    assert metadata.versions == ["1"]
+    assert len(metadata.outputs) >= 4
+    assert all(fits(output, found[output.name]) for output in metadata.outputs)
