@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
-from probserve import AsyncClient, Client, Error
+from probserve import AsyncClient, Client, Error, ScoreResult
 from tests.support.cases import assert_near
 from tests.support.server import wait_for
 from tests.support.synthetic import MIXTURES
@@ -56,6 +58,105 @@ def test_any_type_or_layout_of_rows(client, convert):
     assert_near(
         client.score("mix-full", convert(rows)).log_prob, MIXTURES["full"].log_prob(rows), 1e-9
     )
+
+
+PETS = {"species": ["dog", None, "cat"], "weight": [1.5, 2.0, None]}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        PETS,
+        pd.DataFrame(PETS, index=[7, 3, 5]),
+        pd.DataFrame(PETS).convert_dtypes(),
+        pd.DataFrame(PETS).astype({"species": "category"}),
+        pd.DataFrame(PETS | {"column_names": 0}),
+        pd.DataFrame(PETS).to_records(index=False),
+        pa.table(PETS),
+        [{"species": "dog", "weight": 1.5}, {"weight": 2}, {"species": "cat"}],
+    ],
+)
+def test_any_form_of_table(client, table):
+    wanted = client.score("pets", [[1.5, 1], [2, np.nan], [np.nan, 0]]).log_prob
+    assert_near(client.score("pets", table).log_prob, wanted, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "one", "several"),
+    [
+        ("lm", "And God", ["And God"]),
+        ("lm", np.str_("And God"), np.array(["And God"])),
+        ("lm", pd.Series(["And God"]), ("And God",)),
+        ("pets", (1.5, 1), [[1.5, 1]]),
+        ("pets", {"species": "dog", "weight": 1.5}, [[1.5, 1]]),
+        ("pets", pd.DataFrame(PETS).iloc[0], [[1.5, 1]]),
+        ("pets", pd.DataFrame(PETS).to_records(index=False)[0], [[1.5, 1]]),
+    ],
+)
+def test_a_single_row(client, model, one, several):
+    found = client.score(model, one).log_prob
+    assert found.shape == (1,)
+    assert_near(found, client.score(model, several).log_prob, 1e-6)
+
+
+def test_results_feed_a_data_frame(client):
+    drawn = client.sample("pets", n=3, seed=2**64 - 1)
+    frame = pd.DataFrame(drawn.to_dict(["weight", "species"]))
+    assert frame[["weight", "species"]].to_numpy().tolist() == drawn.values.tolist()
+    assert (frame.seed.tolist(), frame.version.tolist()) == ([2**64 - 1] * 3, [1] * 3)
+    for names in (["weight"], ["weight", "weight"], ["weight", "log_prob"]):
+        with pytest.raises(ValueError, match="expected 2 names"):
+            drawn.to_dict(names)
+
+    shares = client.responsibilities("pets", PETS)
+    assert shares.to_dict()["responsibilities_1"].tolist() == shares.responsibilities[:, 1].tolist()
+    for table in (pd.DataFrame, pa.table):
+        scored = table(client.score("lm", ["And God", "said it"]).to_dict())
+        assert (len(scored), len(scored["token_ids"].to_numpy()[1])) == (2, 3)
+
+
+def test_results_print_a_line_for_each_field_and_stay_short(client):
+    scored = ScoreResult(3, np.array([-1.23456789, -20]), token_ids=[np.arange(2), np.arange(50)])
+    assert repr(scored).splitlines() == [
+        "ScoreResult(",
+        "    log_prob=[ -1.2346, -20.    ],",
+        "    token_ids=[[0, 1],",
+        "               [ 0,  1,  2, ..., 47, 48, 49]],",
+        "    version=3,",
+        ")",
+    ]
+    for model in ("lm", "iris"):
+        assert len(repr(client.sample(model, n=100)).splitlines()) < 50
+
+
+def test_a_call_carries_its_trace_context():
+    """The listener has no `Multiplex`, so a call that succeeds went as a unary RPC."""
+    context, seen = f"00-{'ab' * 16}-{'cd' * 8}-01", []
+
+    def sample(_, rpc):
+        seen.append(dict(rpc.invocation_metadata())["traceparent"])
+        return b""
+
+    async def asynchronous():
+        async with AsyncClient(address, traceparent=lambda: context) as shared:
+            await shared.sample("iris")
+
+    methods = {"Sample": grpc.unary_unary_rpc_method_handler(sample)}
+    service = grpc.method_handlers_generic_handler("probserve.v1.InferenceService", methods)
+    listener = grpc.server(ThreadPoolExecutor(1), [service])
+    address = f"127.0.0.1:{listener.add_insecure_port('127.0.0.1:0')}"
+    listener.start()
+    try:
+        asyncio.run(asynchronous())
+        with Client(address, traceparent=lambda: current) as traced:
+            current = context
+            traced.sample("policy", np.zeros(4))
+            current = "00-\n"
+            with pytest.raises(Error, match="traceparent: got"):
+                traced.sample("iris")
+    finally:
+        listener.stop(None)
+    assert seen == [context] * 2
 
 
 def test_a_misspelt_option_is_a_type_error(client):

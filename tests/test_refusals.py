@@ -143,7 +143,7 @@ def test_refusal(server, client, multiplex, code, method, model, arguments, caus
     alone = client.sample(neighbour, given, seed=1)
 
     async def between_neighbours():
-        async with AsyncClient(server.address, multiplex=multiplex) as shared:
+        async with AsyncClient(server.address, multiplex=multiplex, split=False) as shared:
             before, after = (shared.sample(neighbour, given, seed=1) for _ in range(2))
             return await asyncio.gather(
                 before, getattr(shared, method)(model, **arguments), after, return_exceptions=True

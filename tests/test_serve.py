@@ -18,7 +18,7 @@ from tests.support.server import Server, cli
 
 
 async def score_together(server, sizes):
-    async with AsyncClient(server.address) as client:
+    async with AsyncClient(server.address, split=False) as client:
         calls = (client.score("b", np.ones((rows, 4))) for rows in sizes)
         return await asyncio.gather(*calls, return_exceptions=True)
 
@@ -57,7 +57,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     }
     with (
         Server(*flags, "--device", "cpu", "--device", "c=cpu:1", env=settings) as server,
-        Client(server.address) as client,
+        Client(server.address, split=False) as client,
     ):
         sentence, query = cases.expected(lm)["sentences"][0], cases.expected(iris)["query"]
         assert_near(

@@ -12,6 +12,8 @@ from probserve._errors import invalid
 DEFAULT_ADDRESS = "localhost:50051"
 MAX_MESSAGE_BYTES = 64 << 20
 
+Metadata = tuple[tuple[str, str], ...]
+
 # Round robin spreads calls over every address of the target, and the health check takes a
 # replica out of that rotation as soon as it starts to shut down. It does not ask for readiness:
 # a server that is not ready must still be able to say why.
@@ -36,12 +38,10 @@ class Tls:
 
 def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int) -> Any:
     """A channel from `api`, which is `grpc` or `grpc.aio`."""
-    max_message_bytes = min(max_message_bytes, 2**31 - 1)
     options: list[tuple[str, Any]] = [
         ("grpc.service_config", _SERVICE_CONFIG),
-        # A message of packed calls must pass, however low the limit on a single one.
-        ("grpc.max_send_message_length", max(max_message_bytes, 2 << 20)),
-        ("grpc.max_receive_message_length", max(max_message_bytes, 2 << 20)),
+        ("grpc.max_send_message_length", max_message_bytes),
+        ("grpc.max_receive_message_length", max_message_bytes),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1000),
         ("grpc.dns_min_time_between_resolutions_ms", 1000),
@@ -60,7 +60,7 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
     return api.secure_channel(address, grpc.ssl_channel_credentials(*pems), options)
 
 
-def metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+def metadata(token: str | None) -> Metadata:
     token = (token or "").strip()  # One that was read from a file ends in a newline.
     if not (token.isascii() and token.isprintable()):
         raise invalid("token: expected printable ASCII")

@@ -33,7 +33,7 @@ W = TypeVar("W")
 
 def can_share(question: Question) -> bool:
     """A large call travels alone, so that it neither delays nor ends a shared stream."""
-    return question.stack_key is not None or question.encode().ByteSize() <= _MESSAGE_BYTES
+    return question.stack_key is not None or question.size() <= _MESSAGE_BYTES
 
 
 class _Stack:
@@ -122,7 +122,7 @@ class Exchange(Generic[W]):
         self.unsent.clear()
         error = error or Error(grpc.StatusCode.UNAVAILABLE, "the server ended the stream")
         while self._waiters:
-            yield self._waiters.popitem()[1], Error(error.code, error.message)
+            yield self._waiters.popitem()[1], type(error)(error.code, error.message)
 
     def _stack_for(self, question: Question, timeout: float | None) -> _Stack:
         # A stack has one deadline. Rounded up, it is never earlier than any caller's own.

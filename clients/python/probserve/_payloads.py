@@ -41,9 +41,9 @@ def write(payload: Payload, field: str, rows: Any) -> None:
         _write_table_rows(payload, field, rows)
     elif isinstance(rows, Mapping):
         _write_columns(payload.columns, field, rows.items())
-    elif hasattr(rows, "columns"):
+    elif (names := _column_names(rows)) is not None:
         payload.columns.ordered = True
-        _write_columns(payload.columns, field, ((name, rows[name]) for name in rows.columns))
+        _write_columns(payload.columns, field, ((name, rows[name]) for name in names))
     elif _is_named_row(rows):
         payload.columns.ordered = True
         _write_columns(payload.columns, field, rows.items())
@@ -81,6 +81,15 @@ def _unmasked(cells: Any) -> Any:
     return cells
 
 
+def _column_names(rows: Any) -> Any:
+    """Those of an Arrow table, a data frame or a structured array; None for anything else."""
+    if isinstance(rows, np.ndarray | np.void):
+        return rows.dtype.names
+    # pandas would take a column's name for an attribute, so the type is asked.
+    attribute = "column_names" if hasattr(type(rows), "column_names") else "columns"
+    return getattr(rows, attribute) if hasattr(type(rows), attribute) else None
+
+
 def _is_named_row(rows: Any) -> bool:
     """Whether it is a pandas Series such as `frame.iloc[0]`, and not a column of texts."""
     if not (hasattr(rows, "items") and hasattr(rows, "index")):
@@ -92,6 +101,10 @@ def _is_named_row(rows: Any) -> bool:
 def _write_sequence(payload: Payload, field: str, rows: list[Any]) -> None:
     if rows and all(isinstance(row, str) for row in rows):
         payload.texts.rows.extend(rows)
+    elif rows and all(isinstance(row, Mapping) for row in rows):
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = ((name, [row.get(name) for row in rows]) for name in names)
+        _write_columns(payload.columns, field, columns)
     elif _is_ragged(rows):
         for index, row in enumerate(rows):
             ids = numbers(f"{field} row {index}", row)

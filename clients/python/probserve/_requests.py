@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any, TypedDict
 
 import numpy as np
+from google.protobuf.message import EncodeError
 from numpy.typing import ArrayLike
 
 from probserve import _payloads, tensors
@@ -17,6 +18,7 @@ from probserve.v1.inference_pb2 import MultiplexRequest
 from probserve.v1.models_pb2 import GetModelRequest
 
 Call = MultiplexRequest.Call
+RPCS = {"score": "Score", "sample": "Sample", "responsibilities": "Responsibilities"}
 
 
 class ScoreOptions(TypedDict, total=False):
@@ -73,7 +75,17 @@ if hasattr(os, "register_at_fork"):
 class Question:
     """One call. It is encoded only if it does not join a stack of calls like it."""
 
-    __slots__ = ("_call", "_model", "_options", "given", "method", "seed", "stack_key", "values")
+    __slots__ = (
+        "_call",
+        "_model",
+        "_options",
+        "_size",
+        "given",
+        "method",
+        "seed",
+        "stack_key",
+        "values",
+    )
 
     def __init__(
         self, method: str, model: str, values: Any, given: Any, options: Mapping[str, Any]
@@ -82,6 +94,7 @@ class Question:
         self._model = model
         self._options = options
         self._call: Call | None = None
+        self._size = 0
         self.values = _as_row(values)
         self.given = _as_row(given)
         self.seed: int | None = None
@@ -92,6 +105,12 @@ class Question:
         self.stack_key = self._stack_key()
         """Equal for calls that can share a stack; None if this one cannot."""
 
+    @classmethod
+    def of_request(cls, method: str, request: Any) -> "Question":
+        question = cls(method, request.model, None, None, {})
+        question._call = Call(**{method: request})
+        return question
+
     @property
     def request(self) -> Any:
         return getattr(self.encode(), self.method)
@@ -101,6 +120,21 @@ class Question:
             options = self._options if self.seed is None else {**self._options, "seed": self.seed}
             self._call = _call(self.method, self._model, self.values, self.given, options)
         return self._call
+
+    def size(self) -> int:
+        """Its bytes on the wire."""
+        if not self._size:
+            try:
+                self._size = self.encode().ByteSize()
+            except EncodeError:  # Protobuf stops at 2 GiB.
+                self._size = 2**31
+        return self._size
+
+    def bulk(self) -> int:
+        """Grows in proportion to its rows, draws and tokens."""
+        request = self.request
+        draws = (request.n or 1) * (request.max_tokens or 64) if self.method == "sample" else 1
+        return self.size() * draws
 
     def _stack_key(self) -> tuple[Any, ...] | None:
         key: list[Any] = [self.method, self._model]

@@ -1,11 +1,13 @@
 """What calls return. A result that the model's kind lacks is None."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-from probserve import tensors
+from probserve import _printing, tensors
 from probserve.v1.data_pb2 import Payload, Tensor
 from probserve.v1.inference_pb2 import StreamSampleResponse
 
@@ -23,10 +25,43 @@ class _Result:
     given_table: str | None = field(default=None, kw_only=True)
     """The same for `given`."""
 
+    def to_dict(self, columns: Sequence[str] | None = None) -> dict[str, Any]:
+        """The results as columns of one length, for `pandas.DataFrame` and its like.
+
+        A matrix becomes the columns `NAME_0`, `NAME_1` and so on, and a single value is repeated.
+        `columns` names those of `values` or `imputed` instead.
+        """
+        rows, table = len(self.log_prob), dict[str, Any]()
+        for name, value in self._present():
+            if isinstance(value, str):
+                table[name] = [value] * rows
+            elif isinstance(value, int):
+                table[name] = np.full(rows, value, np.uint64 if name == "seed" else np.int64)
+            elif isinstance(value, list) or value.ndim == 1:
+                table[name] = value
+            elif columns is None or name not in ("values", "imputed"):
+                table |= {f"{name}_{index}": cells for index, cells in enumerate(value.T)}
+            else:
+                table |= self._named(columns, value)
+        return table
+
     def __repr__(self) -> str:
-        present = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
-        shown = ", ".join(f"{name}={value!r}" for name, value in present if value is not None)
-        return f"{type(self).__name__}({shown})"
+        return _printing.show(type(self).__name__, self._present())
+
+    def _present(self) -> list[tuple[str, Any]]:
+        """The results that the kind has, the draws first and what holds for all rows last."""
+        found = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
+        present = [(name, value) for name, value in found if value is not None]
+        return sorted(present, key=lambda r: (isinstance(r[1], int | str), r[0] != "values"))
+
+    def _named(self, columns: Sequence[str], cells: Array) -> dict[str, Array]:
+        names = set(columns) - {name for name, _ in self._present()}
+        if not len(names) == len(columns) == cells.shape[1]:
+            raise ValueError(
+                f"columns: got {list(columns)}; "
+                f"expected {cells.shape[1]} names that differ from each other and from the results'"
+            )
+        return dict(zip(columns, cells.T, strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ import time
 
 import grpc
 
-from probserve._errors import Error
+from probserve._errors import Crowded, Error
 
 RETRY_SECONDS = 5.0
 
@@ -17,19 +17,28 @@ _jitter = random.SystemRandom()
 class Attempts:
     """One call's deadline, and its retries of UNAVAILABLE. Times are in seconds."""
 
-    __slots__ = ("_deadline", "_give_up", "_pause", "_retry_for")
+    __slots__ = ("_deadline", "_give_up", "_pause", "_retry_for", "alone")
 
     def __init__(self, timeout: float | None, retry_for: float) -> None:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._retry_for = retry_for
         self._give_up: float | None = None
         self._pause = _FIRST_PAUSE
+        self.alone = False
+        """Whether the next attempt must have an RPC to itself."""
 
     def remaining(self) -> float | None:
         return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
 
+    def anew(self) -> "Attempts":
+        """For the next piece of the call: the same deadline, and retries of its own."""
+        return Attempts(self.remaining(), self._retry_for)
+
     def pause_after(self, error: Error) -> float:
         """How long to wait before the next attempt. Raises `error` if there is to be none."""
+        if type(error) is Crowded:
+            self.alone = True
+            return 0.0
         if error.code is not grpc.StatusCode.UNAVAILABLE:
             raise error from None
         now = time.monotonic()
