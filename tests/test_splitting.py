@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probserve import AsyncClient, Client, Error
+from probserve import AsyncClient, Client, Error, TableRows
 from tests.support.cases import assert_near
 from tests.support.markers import OBSERVATION, publish_marker
-from tests.support.server import Server, wait_for
+from tests.support.server import Server, cli, wait_for
 
 MODELS = ("small-lm", "pets", "mix-full", "policy", "arm")
 LIMITS = ("--max-call-rows", 200, "--max-message-bytes", 12_000)
@@ -216,3 +216,44 @@ def test_one_version_answers_across_a_swap(strict, splitting, keep, version):
         result = interrupted.sample(name, OBSERVATION, n=2000, greedy=True)
     assert splitting.model(name).version == 2
     assert (result.version, set(result.values.ravel())) == (version, {version})
+
+
+def publish_table(strict, caller, name, rows):
+    frame = pd.DataFrame(rows).add_prefix("x").assign(id=[f"k{i}" for i in range(len(rows))])
+    frame.assign(text=[f"{text} w2" for text in TEXTS * 3]).to_csv(
+        strict.root.parent / "rows.csv", index=False
+    )
+    version = len(list(strict.root.glob(f"{name}/[0-9]*"))) + 1
+    flags = ("--key", "id", "--array", "state=x0,x1,x2,x3", "--to", strict.root / name)
+    cli("import", "table", strict.root.parent / "rows.csv", *flags)
+    wait_for(lambda: any((m.name, m.version) == (name, version) for m in caller.models()))
+
+
+def test_rows_of_a_table(strict, splitting, client):
+    publish_table(strict, splitting, "states", OBS)
+    picks = np.arange(450)[::-1]
+    keys = [f"k{index}" for index in picks]
+    wanted = client.sample("policy", OBS[picks], seed=1)
+    for chosen in ({"indices": picks}, {"keys": keys}):
+        found = splitting.sample("policy", TableRows("states", "state", **chosen), seed=1)
+        assert (found.given_table, found.actions.tolist()) == ("states:1", wanted.actions.tolist())
+
+    texts = splitting.score("small-lm", TableRows("states", "text", indices=range(150)))
+    assert_near(texts.log_prob, client.score("small-lm", [f"{t} w2" for t in TEXTS]).log_prob, 1e-4)
+    strangers = TableRows("states", "state", keys=changed(keys, 333, "nobody"))
+    code, message = refusal(lambda: splitting.sample("policy", strangers))
+    assert (code, message[:30]) == (grpc.StatusCode.NOT_FOUND, "given: row 333 names the key '")
+
+
+@pytest.mark.parametrize(("keep", "version"), [("[1]", 1), ("[]", 2)], ids=["kept", "retired"])
+def test_one_table_is_read_across_a_swap(strict, splitting, client, keep, version):
+    name, picks = f"table-{version}", np.arange(2000) % 450
+    publish_table(strict, splitting, name, OBS)
+    (strict.root / name / "config.toml").write_text(f"keep = {keep}")
+    with in_mid_call(
+        strict, lambda: publish_table(strict, splitting, name, 2 * OBS)
+    ) as interrupted:
+        result = interrupted.score("policy", picks % 2, TableRows(name, "state", indices=picks))
+    assert (splitting.model(name).version, result.given_table) == (2, f"{name}:{version}")
+    wanted = client.score("policy", picks % 2, version * OBS[picks])
+    assert_near(result.log_prob, wanted.log_prob, 1e-4)

@@ -14,6 +14,7 @@ from probserve_server.models.calls import (
     Columns,
     Outputs,
     Payload,
+    TableRows,
     Texts,
 )
 from probserve_server.rpc.handlers import origin
@@ -47,10 +48,13 @@ def read_call(method: str, request: ModelInferRequest) -> Call:
     inputs, size = _read_inputs(request)
     model = reference(request.model_name, request.model_version)
     call = Call(model, method, size=size, origin=origin.get())
-    parameters = request.parameters
-    found = {name: options.value_of(parameters[name]) for name in parameters} if parameters else {}
+    found = {name: options.value_of(value) for name, value in request.parameters.items()}
     for field in _PAYLOADS[method]:
-        setattr(call, field, _take_payload(field, inputs))
+        rows = _take_payload(field, inputs)
+        if f"{field}_table" in found:
+            call.table_rows = (call.table_rows or {}) | {field: _take_table(field, rows, found)}
+        else:
+            setattr(call, field, rows)
     for name, value in found.items():
         if name != "method" and name not in options.HINTS:
             call.options[name] = options.from_parameter(name, value)
@@ -107,6 +111,18 @@ def _take_payload(field: str, inputs: Inputs) -> Payload | None:
         raise InvalidInput(f"{field}: comes both whole and by column; expected one of them")
     cells = [(name.partition(".")[2], _as_column(inputs.pop(name))) for name in names]
     return Columns(cells, ordered=False)
+
+
+def _take_table(field: str, rows: Payload | None, parameters: dict[str, Any]) -> TableRows:
+    """Removes the names of a table and its array from `parameters`. `rows` chooses from it."""
+    table, array = parameters.pop(f"{field}_table"), parameters.pop(f"{field}_array", "")
+    if not isinstance(table, str) or not isinstance(array, str):
+        raise InvalidInput(f"{field}_table and {field}_array: expected names, as text")
+    if isinstance(rows, Texts):
+        return TableRows(table, array, [], rows)
+    if isinstance(rows, np.ndarray) and rows.size == len(rows) and rows.dtype.kind in "iu":
+        return TableRows(table, array, rows.ravel().astype(np.int64).tolist(), [])
+    raise InvalidInput(f"{field}: expected indices or keys of the table's rows, one a row")
 
 
 def _as_column(cells: Array | Texts) -> Array | Texts:

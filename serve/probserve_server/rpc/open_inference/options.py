@@ -17,6 +17,7 @@ _FIELDS: dict[str, Any] = {
     for request in MultiplexRequest.Call.DESCRIPTOR.oneofs_by_name["request"].fields
     if request.message_type is not None
     for field in request.message_type.fields
+    if field.name != "model"
 }
 _TENSOR = data_pb2.Tensor.DESCRIPTOR
 _RANGES = {
@@ -77,11 +78,7 @@ def from_tensor(name: str, cells: Array | Texts) -> Any:
 def _scalar(field: Any, value: Any) -> Any:
     """Text is accepted for any type, since some clients can send no real numbers."""
     form = type(value)
-    if field.type == field.TYPE_STRING:
-        expected = "text"
-        if form is str:
-            return value
-    elif field.type == field.TYPE_BOOL:
+    if field.type == field.TYPE_BOOL:
         expected = "true or false"
         if form is bool or value in ("true", "false"):
             return value in (True, "true")

@@ -1,0 +1,116 @@
+"""Makes the calls on its standard input with Triton's or KServe's client, and prints the results.
+
+Usage: open_inference_caller.py triton|kserve-raw|kserve-typed ADDRESS
+"""
+
+import asyncio
+import json
+import sys
+
+import numpy as np
+
+DATATYPES = {"b": "BOOL", "i": "INT64", "f": "FP64", "O": "BYTES"}
+
+
+def as_array(cells):
+    array = np.array(cells)
+    if array.dtype.kind == "U":
+        return np.array([text.encode() for text in cells], object)
+    return np.array(cells, float) if array.dtype.kind == "O" else array
+
+
+def translate(method, arguments):
+    """The Python client's arguments as input tensors and parameters."""
+    tensors, parameters = {}, {"method": method}
+    for name, value in arguments.items():
+        if isinstance(value, list):
+            tensors[name] = as_array(value)
+        elif not isinstance(value, dict):
+            parameters[name] = value
+        elif "table" in value:
+            tensors[name] = as_array(value.get("keys") or value["indices"])
+            parameters |= {
+                f"{name}_{part}": value[part] for part in value.keys() & {"table", "array"}
+            }
+        else:
+            tensors |= {f"{name}.{column}": as_array(cells) for column, cells in value.items()}
+    return tensors, parameters
+
+
+def as_results(version, outputs):
+    """Output tensors in the form of the Python client's results."""
+    results = {"version": int(version)}
+    for name, array in outputs.items():
+        if f"{name}_lengths" in outputs:
+            stops = outputs[f"{name}_lengths"].cumsum()[:-1]
+            results[name] = [row.tolist() for row in np.split(array, stops)]
+        elif not name.endswith("_lengths"):
+            cells = [c.decode() if isinstance(c, bytes) else c for c in array.tolist()]
+            results[name] = cells[0] if name == "seed" or name.endswith("_table") else cells
+    return results
+
+
+def with_triton(address, calls):
+    import tritonclient.grpc as triton
+
+    def infer(method, model, arguments):
+        tensors, parameters = translate(method, arguments)
+        inputs = [
+            triton.InferInput(name, array.shape, DATATYPES[array.dtype.kind]).set_data_from_numpy(
+                array
+            )
+            for name, array in tensors.items()
+        ]
+        result = client.infer(model, inputs, parameters=parameters)
+        response = result.get_response()
+        outputs = {output.name: result.as_numpy(output.name) for output in response.outputs}
+        return as_results(response.model_version, outputs)
+
+    with triton.InferenceServerClient(address) as client:
+        answers = {name: infer(*call) for name, call in calls.items()}
+        ready = [client.is_model_ready(*model) for model in (["lm"], ["lm", "1"], ["nope"])]
+        answers["probes"] = [client.is_server_live(), client.is_server_ready(), *ready]
+        answers["server"] = client.get_server_metadata().name
+        answers["metadata"] = client.get_model_metadata("policy", as_json=True)
+        chosen = client.infer("iris", [], "1", [triton.InferRequestedOutput("values")], "q-1")
+        answers["chosen"] = chosen.get_response(as_json=True)
+        try:
+            client.infer("nope", [])
+        except triton.InferenceServerException as error:
+            answers["refusal"] = error.status()
+    return answers
+
+
+async def with_kserve(address, calls, raw):
+    import kserve
+
+    async def infer(method, model, arguments):
+        tensors, parameters = translate(method, arguments)
+        inputs = [
+            kserve.InferInput(
+                name,
+                list(array.shape),
+                DATATYPES[array.dtype.kind],
+                array if raw else array.ravel().tolist(),
+            )
+            for name, array in tensors.items()
+        ]
+        # This client cannot send a parameter that is a real number.
+        parameters = {k: str(v) if isinstance(v, float) else v for k, v in parameters.items()}
+        response = await client.infer(kserve.InferRequest(model, inputs, parameters=parameters))
+        outputs = {output.name: output.as_numpy() for output in response.outputs}
+        return as_results(response.model_version, outputs)
+
+    async with kserve.InferenceGRPCClient(address) as client:
+        answers = {name: await infer(*call) for name, call in calls.items()}
+        ready = [await client.is_model_ready(model) for model in ("lm", "lm:1", "nope")]
+        answers["probes"] = [await client.is_server_live(), await client.is_server_ready(), *ready]
+    return answers
+
+
+if __name__ == "__main__":
+    name, address, calls = *sys.argv[1:], json.load(sys.stdin)
+    if name == "triton":
+        print(json.dumps(with_triton(address, calls)))
+    else:
+        print(json.dumps(asyncio.run(with_kserve(address, calls, raw=name == "kserve-raw"))))

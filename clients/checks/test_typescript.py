@@ -1,0 +1,44 @@
+"""The TypeScript client: packed, installed in another project, type-checked there, and run."""
+
+import os
+import shutil
+
+import pytest
+from calls import CALLS, HERE, answers_of, assert_as_in_python, run
+
+from tests.support.server import wait_for
+
+SOURCE = HERE.parent / "typescript"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    shutil.copytree(SOURCE / "test", project, dirs_exist_ok=True)
+    shutil.copy(SOURCE / ".npmrc", project)
+    (project / "package.json").write_text('{"type": "module"}')
+    run("npm", "pack", "--pack-destination", project, cwd=SOURCE)
+    run("npm", "install", "--ignore-scripts", *project.glob("*.tgz"), "@types/node@20", cwd=project)
+    strictly = ("--strict", "--module", "nodenext", "--target", "es2022", "--lib", "es2023")
+    run(SOURCE / "node_modules/.bin/tsc", *strictly, *project.glob("*.ts"), cwd=project)
+    return project
+
+
+@pytest.fixture(scope="module")
+def answers(project, server):
+    return answers_of("node", "caller.js", server.address, cwd=project)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_results_are_those_of_python_seeds_included(answers, client, call):
+    assert_as_in_python(client, call, answers[call])
+
+
+def test_its_own_tests(project, server, guarded, folder):
+    def dropped(code):
+        return server.metric("probserve_errors_total", model="wide-lm", code=code)
+
+    settings = {"PLAIN": server.address, "GUARDED": guarded.address, "CREDENTIALS": str(folder)}
+    print(run("node", "client.test.js", cwd=project, env=os.environ | settings))
+    # Each of its five long calls must have been dropped by the server, not only by the client.
+    wait_for(lambda: dropped("Canceled") + dropped("DeadlineExceeded") == 5)
