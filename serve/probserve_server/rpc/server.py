@@ -24,8 +24,10 @@ _INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["InferenceService"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _ACCEPTING = "accepting"  # The health name that clients balance by. Good until the drain.
 
-# gRPC would cancel calls beyond a thousand that wait for Python. Admission control is to decide.
+# gRPC would cancel calls that wait for Python, beyond a thousand of them or after 30 seconds.
+# Admission control and the callers' deadlines are to decide.
 _PENDING_RPCS = 1 << 20
+_PENDING_SECONDS = 3600
 # gRPC ends a whole stream over one large message, without naming a flag. So the limit is checked
 # call by call, and gRPC's own is higher: enough for any message of packed calls.
 _PACKING_BYTES = 2 << 20
@@ -76,6 +78,7 @@ class RpcServer:
                 ("grpc.max_send_message_length", limits.max_message_bytes),
                 ("grpc.server.max_pending_requests", _PENDING_RPCS),
                 ("grpc.server.max_pending_requests_hard_limit", _PENDING_RPCS),
+                ("grpc.server_max_unrequested_time_in_server", _PENDING_SECONDS),
                 ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
                 # Reconnecting makes a client look its target up again, and find new replicas.
                 ("grpc.max_connection_age_ms", int(1000 * edge.max_connection_age)),
