@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 export PYTHON
 
-.PHONY: run test stress fuzz bench lint format stubs constraints clean
+.PHONY: demo-models run test stress fuzz bench lint format stubs constraints clean
 
 run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve $(ARGS)
@@ -22,6 +22,9 @@ bench: .venv/has-bench  ## See docs/performance.md.
 	$(BIN)/python -m benchmarks.install
 	unshare --map-root-user --net --mount sh -c 'ip link set lo up && \
 		mount -t tmpfs tmpfs /dev/shm && $(BIN)/python -m benchmarks $(ARGS)'
+
+demo-models: .venv/has-test  ## Trains lm, iris and cartpole again, or those named in ARGS.
+	$(BIN)/python -m recipes $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check

@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from probserve import Client
+from probserve_server.bundle import layout
 from probserve_server.cli.settings import DEMO
 from tests.support import cases, synthetic
-from tests.support.server import Server, cli
+from tests.support.server import Server, cli, wait_for
 
 
 def _import_reference_cases(models):
@@ -67,7 +68,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(repository):
-    with Server("--models", repository) as running:
+    with Server("--models", repository, "--poll", 0.25) as running:
         yield running
         assert [entry for entry in running.log() if entry["level"] == "error"] == []
 
@@ -76,6 +77,19 @@ def server(repository):
 def client(server):
     with Client(server.address, timeout=60) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def served(repository, client):
+    """Runs a command with `--to` the server's repository, and waits for the new version."""
+
+    def make(name, *command):
+        result = cli(*command, "--to", repository / name)
+        newest = max(layout.versions(repository / name))
+        wait_for(lambda: any((m.name, m.version) == (name, newest) for m in client.models()))
+        return result
+
+    return make
 
 
 @pytest.fixture(params=[True, False], ids=["multiplex", "unary"])

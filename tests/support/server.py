@@ -30,6 +30,38 @@ def cli(*arguments, stdin=None, ok=True):
     return result
 
 
+def start_cli(*arguments, **variables):
+    """Starts a command in a process of its own, with these environment variables added."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "probserve_server", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | variables,
+    )
+
+
+def start_workers(count, *arguments):
+    """The same command on each worker of a cluster on loopback."""
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(count)]}
+    tasks = ({"type": "worker", "index": index} for index in range(count))
+    return [
+        start_cli(*arguments, TF_CONFIG=json.dumps({"cluster": cluster, "task": task}))
+        for task in tasks
+    ]
+
+
+def finish(*processes):
+    """Waits for each to succeed, and returns their outputs."""
+    try:
+        outputs = [process.communicate(timeout=240)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    return outputs
+
+
 def wait_for(condition, seconds=30):
     """Polls until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + seconds

@@ -30,7 +30,7 @@ def import_table(
     source: Path, key: str | None, choice: Choice, stacks: dict[str, list[str]]
 ) -> Draft:
     """Each of `stacks` is a new array, [rows, columns], that takes the place of its columns."""
-    format_name, arrays, values = _read(source, replace(choice, verbatim=[key] if key else []))
+    format_name, arrays, values = _read(source, replace(choice, keys=[key] if key else []))
     arrays = {name: _storable(f"{source}: {name}", array) for name, array in arrays.items()}
     if key is not None:
         key = list(arrays)[place_of(key, list(arrays), str(source))]

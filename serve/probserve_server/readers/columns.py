@@ -24,6 +24,7 @@ from probserve_server.readers.sheets import Sheet, TextSheet
 
 _log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 4096
+_WHOLE = "-?[0-9]{1,18}"
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Choice:
     ignore: Sequence[str] = ()
     text: Sequence[str] = ()
     """Text even if they look like numbers."""
-    verbatim: Sequence[str] = ()
-    """Columns in which a text such as `NA` is no missing cell."""
+    keys: Sequence[str] = ()
+    """Whole numbers, or else text as it is written: here `NA` is no missing cell."""
     header: bool | None = None
     text_flag: str = "--text"
     """How a message should spell `text`."""
@@ -55,9 +56,9 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
     """A binary file's columns keep their types. A text file's become numbers where they can."""
     headings, start = _headings(sheet, choice.header)
     names = [heading or numbered(place) for place, heading in enumerate(headings)]
-    text, verbatim, ignored, chosen = (
+    text, keys, ignored, chosen = (
         [place_of(name, names, sheet.name) for name in wanted]
-        for wanted in (choice.text, choice.verbatim, choice.ignore, choice.columns)
+        for wanted in (choice.text, choice.keys, choice.ignore, choice.columns)
     )
     places = [p for p in dict.fromkeys(chosen or range(len(names))) if p not in ignored]
     if not places:
@@ -74,8 +75,10 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
         cells = pa.chunked_array([chunk.columns.pop(0) for chunk in chunks])
         if isinstance(sheet, TextSheet):
             with sheet.naming_cells(lines, names[place], cells):
-                marked = cells if place in verbatim else _mark_gaps(cells, names[place])
-                cells = marked if place in text else _typed(marked, numbers, choice.text_flag)
+                if place not in keys:
+                    cells = _mark_gaps(cells, names[place])
+                if place not in text and (place not in keys or matching(cells, _WHOLE).all()):
+                    cells = _typed(cells, numbers, choice.text_flag)
         columns.append(Column(names[place], cells, bool(headings[place])))
     return columns
 
@@ -113,7 +116,7 @@ def _typed(cells: Cells, numbers: Numbers, text_flag: str) -> Cells:
     # Leading zeros, and more digits than an int64 has, belong to a code such as a postcode.
     if matching(cells, "0[0-9]+|[0-9]{19,}").any() and (matching(cells, "[0-9]+") | gaps).all():
         return cells
-    if (matching(cells, "-?[0-9]{1,18}") | gaps).all():
+    if (matching(cells, _WHOLE) | gaps).all():
         return cells.cast(pa.int64())
     if (matching(cells, "(?i:true|false)") | gaps).all():
         return pc.equal(pc.utf8_lower(cells), "true")
