@@ -2,9 +2,11 @@
 
 import csv
 import io
+import itertools
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support import cases
@@ -57,7 +59,10 @@ def test_text_never_becomes_a_formula(call):
         b'{"species": "cat", "weight": 3.5}\n{"weight": null, "species": 1}\n'
         b'{"weight": 18.25, "species": null}\n',
         b'[3.5, "cat"]\n[null, 1]\n[18.25, null]\n',
+        b"weight,species\n+3.5,CAT\n?,Dog\n1825e-2,\n",
+        pd.read_csv(io.StringIO(CLEAN), dtype={"species": "category"}).assign(n=1).to_parquet(),
     ],
+    ids=itertools.count(),
 )
 def test_a_table_as_people_save_it(call, tmp_path, content):
     (tmp_path / "pets").write_bytes(content)

@@ -23,7 +23,7 @@ def responsibilities(
 ) -> None:
     """Print how likely each of a mixture's components is, for each row of FILE.
 
-    FILE is a table: CSV, TSV, JSON Lines or .npy. Without it, standard input is read.
+    FILE is a table: CSV, TSV, JSON Lines, Parquet or .npy. Without it, standard input is read.
     """
     model, version = served_version(client, model)
     if "responsibilities" not in version.methods:

@@ -39,8 +39,9 @@ def score(
 ) -> None:
     """Print the log-probability of each row of FILE, or of standard input.
 
-    FILE has a sentence a line for a language model, and is a table (CSV, TSV, JSON Lines or
-    .npy) otherwise. For a policy without --given, each row is an observation and then its action.
+    FILE has a sentence a line for a language model, and is a table (CSV, TSV, JSON Lines,
+    Parquet or .npy) otherwise. For a policy without --given, each row is an observation and then
+    its action.
     """
     model, version = served_version(client, model)
     records = Records(format_name)
@@ -56,6 +57,7 @@ def score(
                 "unknown": result.unknown and [int(flags.sum()) for flags in result.unknown],
                 "perplexity": result.perplexity,
                 "component": result.component,
+                "tail_prob": result.tail_prob,
                 "entropy": result.entropy,
                 "state_value": result.state_value,
                 "text": values if lengths else None,

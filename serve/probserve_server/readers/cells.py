@@ -79,7 +79,8 @@ class Numbers:
         return numbers
 
     def _with_points(self, cells: Cells) -> Cells:
-        require(matching(cells, spellings.NUMBER) | flags(cells.is_null()), "expected a number")
+        plain = matching(cells, spellings.NUMBER) | flags(cells.is_null())
+        require(plain, "expected a finite number, with no unit or thousands mark")
         require(
             ~flags(pc.match_substring(cells, self._other)),
             f"its {self._other!r} could mark decimals or thousands; "

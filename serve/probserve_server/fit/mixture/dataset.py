@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -119,10 +120,18 @@ def _codes(column: Column) -> tuple[Array, tuple[str, ...]]:
     labels = sorted(pc.unique(cells).drop_null().to_pylist())
     with suppress(ValueError):
         labels = sorted(labels, key=float)
-    if len({label.casefold() for label in labels}) < len(labels):
-        _log.warning("column %s has labels that differ only in case, and stay apart", column.name)
+    _warn_of_lookalikes(column.name, labels)
     codes = pc.index_in(cells, pa.array(labels, cells.type))
     return np.asarray(codes.cast(pa.float64())), tuple(labels)
+
+
+def _warn_of_lookalikes(name: str, labels: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        bare = "".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if (other := seen.setdefault(bare, label)) != label:
+            _log.warning("column %s: %a and %a look alike, but stay apart", name, other, label)
+            return
 
 
 def _is_wanted(column: Column, cells: Array, labels: Sequence[str], is_named: bool) -> bool:
