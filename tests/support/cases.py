@@ -20,6 +20,9 @@ def _cases(pattern):
 LM = _cases("lm/*")
 MIXTURE = _cases("mixture/*")
 POLICY = _cases("policy/tf1-*")
+SKLEARN = _cases("sklearn/*")
+PUBLIC_AGENTS = _cases("policy-public/*")
+AGENTS = _cases("agents/*") | _cases("policy/sb3-*") | PUBLIC_AGENTS
 
 
 def expected(folder):
@@ -44,3 +47,13 @@ def assert_near(actual, wanted, bound):
     np.testing.assert_array_equal(actual[~finite], wanted[~finite])
     errors = np.abs(actual[finite] - wanted[finite]) / np.maximum(1, np.abs(wanted[finite]))
     assert np.all(errors <= bound), f"largest error {errors.max():.3g} is above {bound}"
+
+
+def assert_policy_matches(client, name, case):
+    scored = client.score(name, case["actions"], given=case["observations"])
+    greedy = client.sample(name, given=case["observations"], greedy=True)
+    assert_near(-scored.log_prob, case["neg_logp"], 1e-4)
+    assert_near(greedy.actions, case["deterministic_action"], 1e-4)
+    for result in (scored, greedy):
+        assert_near(result.entropy, case["entropy"], 1e-4)
+        assert_near(result.state_value, case["value"], 1e-4)

@@ -4,16 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from probserve_server.cli.parameters import PATH, assignment, comma_list
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
 from probserve_server.importers.lm import Weights, import_lm
 from probserve_server.importers.mixture import import_mixture
-from probserve_server.importers.policy import PolicyOptions, import_policy
+from probserve_server.importers.options import PolicyOptions
+from probserve_server.importers.policy import import_policy
 from probserve_server.models.policy.spec import ACTIVATIONS
 
 _source = click.argument("source", type=PATH)
+_weights = click.option(
+    "--weights", type=click.Choice(["ema", "raw"]), help="[default: ema, if the source has them]"
+)
 
 
 @click.group("import")
@@ -30,11 +35,7 @@ def import_group() -> None:
     metavar="FILE",
     help="One word a line.  [default: vocab.txt beside SOURCE]",
 )
-@click.option(
-    "--weights",
-    type=click.Choice(["ema", "raw"]),
-    help="[default: ema, if the checkpoint has them]",
-)
+@_weights
 @click.option("--watch", "watching", is_flag=True, help="Go on, and publish each new checkpoint.")
 @click.option(
     "--keep", type=click.IntRange(1), default=3, help="With --watch: the versions to keep."
@@ -63,6 +64,10 @@ def lm(
     def publish_one(checkpoint: Path) -> None:
         publish(lambda: import_lm(checkpoint, vocab, weights), to)
 
+    context = click.get_current_context()
+    for name in () if watching else ("keep", "poll"):
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name} goes with --watch")
     if watching:
         watch(source, to, publish_one, keep, poll)
     else:
@@ -79,8 +84,8 @@ def lm(
 def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str, ...]) -> None:
     """Import a mixture.
 
-    SOURCE is JSON of [mean log-likelihood, weights, components], or an .npz of weights, means and
-    covariances.
+    SOURCE is a scikit-learn mixture (joblib, pickle or skops), an .npz of weights, means and
+    covariances, or JSON of [mean log-likelihood, weights, components].
     """
     pairs = (assignment(text, "--labels", "COLUMN=A,B,C") for text in labels)
     by_column = {name: [label.strip() for label in text.split(",")] for name, text in pairs}
@@ -102,8 +107,9 @@ def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str
 @click.option(
     "--activation",
     type=click.Choice(ACTIVATIONS, case_sensitive=False),
-    help="Of the hidden layers.",
+    help="Of the hidden layers, where the source does not record it.",
 )
+@click.option("--negative-slope", type=float, help="Of leaky_relu.  [default: 0.2]")
 @click.option("--alpha", type=float, help="Categorical: divides the logits.  [default: 1]")
 @click.option("--categorical", is_flag=True, help="Even if a variable looks like a log-std.")
 @click.option("--log-std", metavar="VARIABLE_OR_LAYER", help="Makes the policy Gaussian.")
@@ -111,8 +117,11 @@ def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str
     "--normalize",
     type=PATH,
     metavar="FILE",
-    help="Observation statistics: JSON or .npz with mean and var.",
+    help="Observation statistics: a VecNormalize pickle, or JSON or .npz with mean and var.  "
+    "[default: those beside a Stable-Baselines agent]",
 )
+@click.option("--no-normalize", is_flag=True, help="Import an agent without its statistics.")
+@_weights
 @click.option(
     "--action-low",
     metavar="X[,Y]",
@@ -128,6 +137,7 @@ def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str
 def policy(source: Path, to: Path, **options: Any) -> None:
     """Import a policy network.
 
-    SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
+    SOURCE is a Stable-Baselines agent (.zip or .pkl), a Keras model (.keras or .h5), or a
+    TensorFlow checkpoint: its folder, its prefix or its .index file.
     """
     publish(lambda: import_policy(source, PolicyOptions(**options)), to)

@@ -13,6 +13,9 @@ from probserve_server.errors import FileError
 from probserve_server.importers import chains, lm
 from probserve_server.importers.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
 from probserve_server.importers.detect import import_any
+from probserve_server.importers.formats import identify
+from probserve_server.importers.options import NeedsFlag
+from probserve_server.importers.variables import Variables, checkpoint_variables
 from probserve_server.models.base import Spec
 from probserve_server.models.kinds import read_spec
 
@@ -20,7 +23,7 @@ from probserve_server.models.kinds import read_spec
 @click.command()
 @click.argument("path", type=PATH)
 def inspect(path: Path) -> None:
-    """Show what a checkpoint, a mixture file or a bundle holds.
+    """Show what a checkpoint, a model file or a bundle holds.
 
     A bundle is checked against its checksums. A model's folder or a repository shows every bundle.
     """
@@ -34,10 +37,21 @@ def inspect(path: Path) -> None:
     elif folders := _bundles_under(path):
         _list_bundles(folders)
     else:
+        _show_source(path)
+
+
+def _show_source(path: Path) -> None:
+    try:
         draft = import_any(path)
-        assert isinstance(draft.architecture, Spec)
-        _show({"format": draft.provenance.format, draft.kind: draft.architecture.summary()})
-        _show_shapes({name: array.shape for name, array in draft.tensors.items()})
+    except NeedsFlag as error:
+        _show({"format": identify(path).format, "to import": error})
+        return
+    assert isinstance(draft.architecture, Spec)
+    origin = draft.provenance
+    _show({"format": origin.format, draft.kind: draft.architecture.summary()})
+    columns = ", ".join(getattr(draft.architecture, "columns", None) or ())
+    _show({"columns": columns, "step": origin.step, "weights": origin.weights})
+    _show_shapes({name: array.shape for name, array in draft.tensors.items()})
 
 
 def _show_bundle(folder: Path) -> None:
@@ -68,10 +82,17 @@ def _show_checkpoint(checkpoint: Checkpoint) -> None:
             )
         except FileError as error:
             _show({"problem": error})
-    elif layers := list(chains.dense_layers(checkpoint.shapes).values()):
+        _show_shapes(checkpoint.shapes)
+    else:
+        _show_variables(checkpoint_variables(checkpoint))
+
+
+def _show_variables(variables: Variables) -> None:
+    _show({"weights": "ema and raw" if variables.averages else None})
+    if layers := list(chains.dense_layers(variables.shapes).values()):
         for chain in chains.candidate_chains(layers)[:12]:
             _show({"layers": chains.describe(chain)})
-    _show_shapes(checkpoint.shapes)
+    _show_shapes(variables.shapes, variables.labels)
 
 
 def _bundles_under(path: Path) -> list[Path]:
@@ -101,8 +122,14 @@ def _show(facts: Mapping[str, object]) -> None:
             click.echo(f"{name + ':':12}{value}")
 
 
-def _show_shapes(shapes: Mapping[str, tuple[int, ...]]) -> None:
+def _show_shapes(
+    shapes: Mapping[str, tuple[int, ...]], labels: Mapping[str, str] | None = None
+) -> None:
     click.echo()
     Records("table").write(
-        {"tensor": list(shapes), "shape": [str(list(s)) for s in shapes.values()]}
+        {
+            "tensor": list(shapes),
+            "shape": [str(list(s)) for s in shapes.values()],
+            "label": [labels[name] for name in shapes] if labels else None,
+        }
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 _KERNEL_NAMES = ("kernel", "weights", "w", "W")
 _BIAS_NAMES = ("bias", "biases", "b", "B")
+_DIRECTION_NAMES = ("v", "V", "direction", "kernel_v", "weight_v")
+_GAIN_NAMES = ("g", "G", "gain", "kernel_g", "weight_g")
 _MOST_CHAINS = 2000  # Unnumbered layers of one size can be ordered in very many ways.
 
 
@@ -15,8 +17,14 @@ class Layer:
     name: str
     kernel: str
     bias: str | None
+    gain: str | None
+    """Of a weight-normalised layer, whose `kernel` is only a direction."""
     inputs: int
     outputs: int
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for name in (self.kernel, self.bias, self.gain) if name]
 
     @property
     def scope(self) -> str:
@@ -36,14 +44,20 @@ Chain = tuple[Layer, ...]
 
 
 def dense_layers(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Layer]:
-    """Every kernel [inputs, outputs], with the bias beside it if there is one."""
+    """Every kernel [inputs, outputs], or direction and gain, with any bias beside it."""
+
+    def vector(layer: str, endings: tuple[str, ...], size: int) -> str | None:
+        names = (f"{layer}/{ending}" for ending in endings)
+        return next((name for name in names if shapes.get(name) in ((size,), (1, size))), None)
+
     layers = {}
     for variable, shape in shapes.items():
         name, _, last = variable.rpartition("/")
-        if name and last in _KERNEL_NAMES and len(shape) == 2 and all(shape):
-            biases = (f"{name}/{bias}" for bias in _BIAS_NAMES)
-            bias = next((b for b in biases if shapes.get(b) in (shape[1:], (1, shape[1]))), None)
-            layers[name] = Layer(name, variable, bias, *shape)
+        if name and len(shape) == 2 and all(shape):
+            gain = vector(name, _GAIN_NAMES, shape[1]) if last in _DIRECTION_NAMES else None
+            if gain or last in _KERNEL_NAMES:
+                bias = vector(name, _BIAS_NAMES, shape[1])
+                layers[name] = Layer(name, variable, bias, gain, *shape)
     return layers
 
 
@@ -54,7 +68,7 @@ def only_chain(layers: Sequence[Layer]) -> Chain | None:
 
 
 def candidate_chains(layers: Sequence[Layer]) -> list[Chain]:
-    """The chains worth offering: those within one scope or family, if there are any."""
+    """The chains worth offering: any of all the layers, and those within one scope, if any."""
     found = _longest_chains(layers)
     found += [
         part for chain in found for cut in _splits(chain) for part in (chain[:cut], chain[cut:])
@@ -62,8 +76,10 @@ def candidate_chains(layers: Sequence[Layer]) -> list[Chain]:
     tidy = [
         chain for chain in found if len(chain) > 1 and len({layer.scope for layer in chain}) == 1
     ]
+    whole = [chain for chain in found if len(chain) == len(layers)]
     return sorted(
-        set(tidy or found), key=lambda chain: (_skips(chain, layers), [x.name for x in chain])
+        {*(tidy or found), *whole},
+        key=lambda chain: (_skips(chain, layers), [x.name for x in chain]),
     )
 
 

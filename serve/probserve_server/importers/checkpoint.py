@@ -19,6 +19,8 @@ from probserve_server.models.calls import Array
 _log = logging.getLogger(__name__)
 
 _SUFFIX = re.compile(r"(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})$")
+_STEP = re.compile(r"(^|/)global_step$|^(global_)?step/\.ATTRIBUTES/VARIABLE_VALUE$")
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _STATE_FILE = "checkpoint"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends a V1 file and a V2 index.
 
@@ -46,13 +48,14 @@ class Checkpoint:
 
     def step(self) -> int | None:
         for name, shape in self.shapes.items():
-            if (
-                name.rpartition("/")[2] == "global_step"
-                and not shape
-                and (step := self._read(name)) >= 0
-            ):
+            if _STEP.search(name) and not shape and (step := self._read(name)) >= 0:
                 return int(step)
         return _step_in_name(self.prefix)
+
+    def object_graph(self) -> bytes | None:
+        """The serialised objects, if `tf.train.Checkpoint` wrote it."""
+        with _tensorflow_errors(self.prefix):
+            return self._reader.get_tensor(_OBJECT_GRAPH) if _OBJECT_GRAPH in self.shapes else None
 
     def provenance(self, **more: Any) -> Provenance:
         return Provenance(

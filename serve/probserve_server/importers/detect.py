@@ -4,21 +4,31 @@ from pathlib import Path
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers import checkpoint, lm, mixture
+from probserve_server.importers import checkpoint, lm
+from probserve_server.importers.formats import MIXTURES, Format, identify
+from probserve_server.importers.mixture import import_mixture
+from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy import import_policy
 
 
-def import_any(source: Path) -> Draft:
-    if checkpoint.is_checkpoint(source):
-        with checkpoint.open_checkpoint(source) as opened:
-            is_lm = lm.is_lm(opened)
-        if is_lm:
-            return lm.import_lm(source)
-        raise FileError(
-            f"{source} is a checkpoint that does not describe itself; "
-            "if it is a policy, run `probserve import policy` with its --activation first"
-        )
-    if not source.exists():
-        raise FileError(f"{source} does not exist")
-    if source.is_dir() and not (source / mixture.RESULT_FILE).exists():
-        raise FileError(f"{source} holds no bundle, checkpoint or {mixture.RESULT_FILE}")
-    return mixture.import_mixture(source)
+def import_any(path: Path) -> Draft:
+    source = identify(path)
+    if source.format is Format.CHECKPOINT:
+        return _import_checkpoint(path)
+    if source.format in MIXTURES:
+        return import_mixture(source.path)
+    try:
+        return import_policy(source.path, PolicyOptions())
+    except NeedsFlag as error:
+        raise NeedsFlag(f"{error}. Use `probserve import policy` for that") from None
+
+
+def _import_checkpoint(path: Path) -> Draft:
+    with checkpoint.open_checkpoint(path) as opened:
+        is_lm = lm.is_lm(opened)
+    if is_lm:
+        return lm.import_lm(path)
+    raise FileError(
+        f"{path} is a checkpoint that does not describe itself; "
+        "if it is a policy, run `probserve import policy` with its --activation first"
+    )

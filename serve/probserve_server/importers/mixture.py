@@ -1,4 +1,4 @@
-"""Mixtures: the result of aakhundov/tf-example-models as JSON, or an `.npz` of Gaussians."""
+"""Mixtures: scikit-learn's, an `.npz` of Gaussians, or aakhundov/tf-example-models' as JSON."""
 
 from pathlib import Path
 from typing import Any
@@ -11,43 +11,55 @@ from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.checkpoint import source_name
 from probserve_server.importers.covariances import gaussian_factor
+from probserve_server.importers.faults import reading
+from probserve_server.importers.formats import MIXTURES, Format, Source, identify
+from probserve_server.importers.mixture_parts import Factor, Parts
+from probserve_server.importers.pickles import read_pickle
+from probserve_server.importers.sklearn import estimator_parts
+from probserve_server.importers.skops import read_skops
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, MixtureSpec
-from probserve_server.readers.arrays import finite_numbers, is_zip, read_npz
+from probserve_server.models.mixture.spec import CategoricalSpec, MixtureSpec
+from probserve_server.readers.arrays import finite_numbers, read_npz
 from probserve_server.readers.text import read_json
-
-RESULT_FILE = "result.json"
-
-Factor = tuple[FactorSpec, dict[str, Array]]
 
 _NPZ_ARRAYS = ("weights", "means", "covariances")
 
 
 def import_mixture(
-    source: Path, columns: list[str] | None = None, labels: dict[str, list[str]] | None = None
+    path: Path, columns: list[str] | None = None, labels: dict[str, list[str]] | None = None
 ) -> Draft:
-    if source.is_dir():
-        source /= RESULT_FILE
-    format_name = "npz" if is_zip(source) else "em-result-json"
-    data = read_npz(source, *_NPZ_ARRAYS, "columns") if format_name == "npz" else read_json(source)
-    try:
-        weights, factors = _from_npz(data) if format_name == "npz" else _from_result(data)
-        parameters.probabilities("the mixture weights", weights)
-    except FileError as error:
-        raise FileError(f"{source}: {error}") from None
-    if columns is None and format_name == "npz" and "columns" in data:
-        columns = data["columns"].tolist()
-    fields = {"components": len(weights), "factors": [spec for spec, _ in factors]}
-    spec = manifest.parse(
-        MixtureSpec, fields | {"columns": columns, "labels": labels or None}, str(source)
-    )
-    tensors = {"weights": weights}
-    for index, (_, arrays) in enumerate(factors):
-        tensors |= {f"factor.{index}.{name}": array for name, array in arrays.items()}
-    return Draft(
-        "mixture", spec, Provenance(source=source_name(source), format=format_name), tensors
-    )
+    source = identify(path)
+    if source.format not in MIXTURES:
+        raise FileError(
+            f"{source.path} is no mixture, but has the format {source.format}; "
+            "try `probserve import policy`, or `probserve inspect`"
+        )
+    with reading(source.path, "a mixture"):
+        found = _read(source)
+        parameters.probabilities("the mixture weights", found.weights)
+    fields = {
+        "components": len(found.weights),
+        "factors": [spec for spec, _ in found.factors],
+        "columns": found.columns if columns is None else columns,
+        "labels": labels or None,
+        "log_offsets": found.log_offsets is not None or None,
+        "scaled": found.scaling is not None or None,
+    }
+    spec = manifest.parse(MixtureSpec, fields, str(source.path))
+    provenance = Provenance(source=source_name(source.path), format=source.format.value)
+    return Draft("mixture", spec, provenance, found.tensors())
+
+
+def _read(source: Source) -> Parts:
+    if source.format is Format.SKLEARN_PICKLE:
+        return estimator_parts(read_pickle(source.path))
+    if source.format is Format.SKOPS:
+        return estimator_parts(read_skops(source.path))
+    if source.format is Format.JSON:
+        return Parts(*_from_result(read_json(source.path)))
+    arrays = read_npz(source.path, *_NPZ_ARRAYS, "columns")
+    return Parts(*_from_npz(arrays), arrays["columns"].tolist() if "columns" in arrays else None)
 
 
 def _from_npz(arrays: dict[str, Array]) -> tuple[Array, list[Factor]]:

@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from probserve_server.errors import FileError
+from probserve_server.importers.archives import MAX_BYTES
 from probserve_server.importers.inert import Instance, Name
 from probserve_server.importers.pickled_values import BUILDERS, array_from, build_values
 
-MAX_BYTES = 1 << 30
 PERSISTENT_ID = "pickle.persistent_id"
 """The name of a record that stands for something stored outside the pickle."""
 

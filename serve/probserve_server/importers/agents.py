@@ -1,0 +1,117 @@
+"""What both generations of Stable-Baselines share: settings, spaces and activations."""
+
+import base64
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.writing import Draft
+from probserve_server.errors import FileError
+from probserve_server.importers.agent_statistics import find_statistics
+from probserve_server.importers.checkpoint import source_name
+from probserve_server.importers.formats import Source
+from probserve_server.importers.inert import Instance, short_name
+from probserve_server.importers.networks import Dense, Network, Nonlinearity, policy_draft
+from probserve_server.importers.options import PolicyOptions
+from probserve_server.importers.pickles import parse_pickle
+
+_log = logging.getLogger(__name__)
+
+ONLY_MLP = "only the MLP policies of PPO, A2C and their like are"
+_RECORDED = (
+    "layers", "value_layers", "alpha", "log_std", "categorical", "weights", "action_low",
+    "action_high",
+)  # fmt: skip
+
+
+class Settings:
+    """The `data` of a zip: JSON, with pickles for some fields. Only those asked for are read."""
+
+    def __init__(self, content: bytes) -> None:
+        self.fields: dict[str, Any] = json.loads(content)
+
+    def get(self, name: str) -> Any:
+        value = self.fields.get(name)
+        if isinstance(value, dict) and ":serialized:" in value:
+            return parse_pickle(base64.b64decode(value[":serialized:"]), f"the field {name}")
+        return value
+
+    def class_module(self, name: str) -> str | None:
+        """Where the class in this field was defined, if the field says so in plain text."""
+        value = self.fields.get(name)
+        return value.get("__module__") if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True)
+class Agent:
+    observation_space: Instance
+    action_space: Instance
+    network: Callable[[], Network]
+    """Without activations. It is called once the spaces are known to be supported."""
+    function: Nonlinearity | str
+    """The hidden layers' activation, or why it is not known."""
+    steps: int | None = None
+    normalised: bool | None = None
+    """Whether it was trained behind a VecNormalize, if the file shows that."""
+
+
+def import_agent(source: Source, agent: Agent, options: PolicyOptions) -> Draft:
+    options.refuse("a Stable-Baselines agent, whose file settles it", *_RECORDED)
+    sizes = _observation_size(agent.observation_space), _action_size(agent.action_space)
+    network, function = agent.network(), _function(agent, options)
+    if sizes != (found := (network.actor[0].inputs, network.actor[-1].outputs)):
+        raise FileError(f"the spaces have the sizes {sizes}, but the network has {found}")
+    if (short_name(agent.action_space) == "Box") != (network.log_std is not None):
+        raise FileError(f"the network's head does not suit its {short_name(agent.action_space)}")
+    if network.log_std is not None:
+        low, high = (agent.action_space.attribute(s).ravel().tolist() for s in ("low", "high"))
+        options = replace(options, action_low=low, action_high=high)
+    statistics = find_statistics(source.path, agent.normalised, options)
+    actor, critic = (_activated(layers, function) for layers in (network.actor, network.critic))
+    draft = policy_draft(
+        replace(network, actor=actor, critic=critic),
+        replace(options, normalize=statistics),
+        Provenance(source=source_name(source.path), format=source.format.value, step=agent.steps),
+    )
+    if "observation.mean" in draft.tensors:
+        _log.info("observations are normalised with %s", statistics)
+    return draft
+
+
+def _function(agent: Agent, options: PolicyOptions) -> Nonlinearity:
+    if isinstance(agent.function, str):
+        return options.required_activation(agent.function)
+    options.refuse(f"this agent, which records {agent.function[0]}", "activation")
+    return agent.function
+
+
+def _activated(layers: list[Dense], function: Nonlinearity) -> list[Dense]:
+    return [*(replace(layer, function=function) for layer in layers[:-1]), layers[-1]]
+
+
+def _observation_size(space: Instance) -> int:
+    if short_name(space) != "Box":
+        raise FileError(f"a {short_name(space)} observation space is not supported; only a Box is")
+    low = space.attribute("low")
+    if low.ndim == 3 and low.dtype == np.uint8:
+        raise FileError("image observations are not supported")
+    if low.ndim > 1:
+        _log.info("an observation of shape %s is sent as one row, in C order", list(low.shape))
+    return int(low.size)
+
+
+def _action_size(space: Instance) -> int:
+    if short_name(space) == "Box":
+        return int(space.attribute("low").size)
+    if short_name(space) != "Discrete":
+        raise FileError(
+            f"a {short_name(space)} action space is not supported; only Discrete and Box are"
+        )
+    if start := space.attributes.get("start", 0):
+        raise FileError(f"a Discrete action space that starts at {start} is not supported")
+    return int(space.attribute("n"))

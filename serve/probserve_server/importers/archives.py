@@ -1,0 +1,43 @@
+"""Files with named members: a zip, or the folder that unpacking it gave."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from probserve_server.errors import FileError
+
+MAX_BYTES = 1 << 30
+"""The most that a part of a model file may expand to."""
+
+
+class Archive:
+    def __init__(self, source: Path | bytes) -> None:
+        self._source = source
+        self._folder = source if isinstance(source, Path) and source.is_dir() else None
+        if self._folder:
+            self.names = {path.name for path in self._folder.iterdir()}
+        else:
+            with self._open() as archive:
+                self.names = set(archive.namelist())
+
+    def read(self, name: str) -> bytes:
+        if name not in self.names:
+            raise FileError(f"the archive has no {name!r:.100}")
+        if self._folder:
+            return (self._folder / name).read_bytes()
+        with self._open() as archive:
+            if archive.getinfo(name).file_size > MAX_BYTES:
+                raise FileError(f"{name} expands to more than {MAX_BYTES:,} bytes")
+            return archive.read(name)
+
+    @contextmanager
+    def _open(self) -> Iterator[zipfile.ZipFile]:
+        file = io.BytesIO(self._source) if isinstance(self._source, bytes) else self._source
+        try:
+            with zipfile.ZipFile(file) as archive:
+                yield archive
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise FileError(f"the zip is damaged or cut short ({error})") from None

@@ -1,0 +1,23 @@
+"""Wording what goes wrong while a foreign structure is taken apart."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from probserve_server.errors import FileError
+
+# What a missing field, or one of the wrong type or shape, raises where it is first used.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, MemoryError)
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """Every failure inside becomes a `FileError` that names `path` once."""
+    try:
+        yield
+    except FileError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise type(error)(f"{path}: {error}") from None
+    except _MALFORMED as error:
+        raise FileError(f"{path} is damaged, or is not {expected}: {error!r:.200}") from None

@@ -1,0 +1,139 @@
+"""Telling a source's format from its contents."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from probserve_server.errors import FileError
+from probserve_server.importers.archives import Archive
+from probserve_server.importers.checkpoint import is_checkpoint
+from probserve_server.importers.faults import reading
+from probserve_server.importers.inert import short_name
+from probserve_server.importers.pickles import is_pickle, read_pickle
+
+RESULT_FILE = "result.json"
+_MODEL_SUFFIXES = (".zip", ".pkl", ".pickle", ".joblib", ".skops", ".keras", ".h5")
+_STATISTICS = ("VecNormalize", "RunningMeanStd")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Format(StrEnum):
+    """The values are what a bundle's provenance records."""
+
+    CHECKPOINT = "tensorflow"
+    JSON = "em-result-json"
+    NPZ = "npz"
+    SKLEARN_PICKLE = "sklearn-pickle"
+    SKOPS = "skops"
+    SB3 = "sb3-zip"
+    SB2_ZIP = "sb2-zip"
+    SB2_PICKLE = "sb2-pkl"
+    KERAS = "keras"
+    KERAS_H5 = "keras-h5"
+
+
+MIXTURES = (Format.JSON, Format.NPZ, Format.SKLEARN_PICKLE, Format.SKOPS)
+
+_MEMBERS = {
+    Format.SB3: {"data", "policy.pth"},
+    Format.SB2_ZIP: {"data", "parameters"},
+    Format.SKOPS: {"schema.json"},
+    Format.KERAS: {"config.json", "model.weights.h5"},
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    format: Format
+
+
+def identify(path: Path) -> Source:
+    """A folder means its checkpoint, or the one model file in it. Text is taken for JSON."""
+    if is_checkpoint(path):
+        return Source(path, Format.CHECKPOINT)
+    if not path.exists():
+        return _zipped(path, "does not exist, and no checkpoint has that prefix")
+    with reading(path, "a model"):
+        return _in_folder(path) if path.is_dir() else Source(path, _file_format(path))
+
+
+def _file_format(path: Path) -> Format:
+    with path.open("rb") as file:
+        start = file.read(len(_LFS_POINTER))
+    if start == _LFS_POINTER:
+        raise FileError(f"{path} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
+    if start.startswith(b"PK"):
+        return _zip_format(Archive(path))
+    if start.startswith(b"\x89HDF"):
+        return Format.KERAS_H5
+    if is_pickle(path):
+        return _pickle_format(path)
+    if path.suffix in _MODEL_SUFFIXES:
+        raise FileError(f"{path} is damaged: it does not start as a {path.suffix} file does")
+    return Format.JSON
+
+
+def _zip_format(archive: Archive) -> Format:
+    if found := _by_members(archive):
+        return found
+    if any(name.endswith("/data.pkl") for name in archive.names):
+        raise FileError(
+            "a bare PyTorch file does not describe its network, so it is not supported; "
+            "for a Stable-Baselines3 agent, give the zip that `model.save` wrote"
+        )
+    if not all(name.endswith(".npy") for name in archive.names):
+        members = ", ".join(sorted(archive.names)[:6])
+        raise FileError(f"the zip is in no known format; unpack it, if a model is among {members}")
+    return Format.NPZ
+
+
+def _by_members(archive: Archive) -> Format | None:
+    return next((found for found, names in _MEMBERS.items() if names <= archive.names), None)
+
+
+def _pickle_format(path: Path) -> Format:
+    value = read_pickle(path)
+    if short_name(value) in _STATISTICS:
+        raise FileError(f"{path} holds an agent's statistics, not a model; give the agent's file")
+    is_agent = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], dict)
+    return Format.SB2_PICKLE if is_agent else Format.SKLEARN_PICKLE
+
+
+def _in_folder(folder: Path) -> Source:
+    if (folder / RESULT_FILE).exists():
+        return Source(folder / RESULT_FILE, Format.JSON)
+    if unpacked := _by_members(Archive(folder)):
+        return Source(folder, unpacked)
+    if (folder / "saved_model.pb").exists():
+        raise FileError(
+            "a SavedModel holds code, so it is not supported; "
+            f"its weights are the checkpoint {folder / 'variables'}"
+        )
+    files = sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix in _MODEL_SUFFIXES and path.name[0] != "." and not holds_statistics(path)
+    )
+    if not files:
+        return _zipped(folder, f"holds no bundle, checkpoint, model file or {RESULT_FILE}")
+    if len(files) > 1:
+        names = ", ".join(path.name for path in files)
+        raise FileError(f"{folder} holds several models; name one of: {names}")
+    return identify(files[0])
+
+
+def _zipped(path: Path, problem: str) -> Source:
+    """Stable-Baselines adds `.zip` to a name when it saves and loads."""
+    if not (zipped := Path(f"{path}.zip")).is_file():
+        raise FileError(f"{path} {problem}")
+    return identify(zipped)
+
+
+def holds_statistics(path: Path) -> bool:
+    """Whether this is a pickle of Stable-Baselines' statistics. Its class's name comes first."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(128)
+    return start.startswith(b"\x80") and any(name.encode() in start for name in _STATISTICS)

@@ -1,0 +1,200 @@
+"""Policies from Keras models of dense layers, whose files describe the network."""
+
+import logging
+import math
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probserve_server.bundle.writing import Draft
+from probserve_server.errors import FileError
+from probserve_server.importers import keras_layers
+from probserve_server.importers.keras_files import KerasFile
+from probserve_server.importers.keras_graph import WEIGHT_NORM, Graph, Layer, read_graph
+from probserve_server.importers.keras_layers import Affine, Function, Step
+from probserve_server.importers.networks import LINEAR, Dense, Network, policy_draft
+from probserve_server.importers.normalization import Statistics
+from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.models.calls import Array
+from probserve_server.models.policy.spec import NormalizationSpec
+
+_log = logging.getLogger(__name__)
+
+Weights = dict[Layer, dict[str, Array]]
+
+_SOFTMAXES = ("softmax", "log_softmax")
+_LOOKS_LIKE_LOG_STD = re.compile(r"(?i)std|sigma|log_?(var|scale)")
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    names: list[str]
+    """Of the layers that lead to it."""
+    layers: list[Dense]
+    softmax: bool
+
+    def __str__(self) -> str:
+        return f"{self.layers[-1].name} ({self.layers[-1].outputs})"
+
+
+def import_model(file: KerasFile, options: PolicyOptions) -> Draft:
+    options.refuse("a Keras model, whose file records it", "activation")
+    assert file.config is not None
+    graph = read_graph(file.config)
+    weights = {layer: _read_weights(file, layer) for layer in graph.layers}
+    averaged = _take_averages(file, graph, weights, options.weights)
+    outputs, statistics = _outputs(graph, weights)
+    if statistics:
+        options.refuse("a model that starts with a Normalization layer", "normalize")
+    network = replace(_assign_roles(outputs, options), statistics=statistics)
+    origin = {"weights": "ema" if averaged else options.weights, "averaged": tuple(averaged)}
+    return policy_draft(network, options, file.provenance.model_copy(update=origin))
+
+
+def _read_weights(file: KerasFile, layer: Layer) -> dict[str, Array]:
+    names = [name for group in keras_layers.weight_names(layer) for name in group]
+    arrays = file.weights(layer.place)
+    if layer.kind == WEIGHT_NORM:
+        gains = [array for array in arrays if array.dtype != bool]
+        arrays = gains + file.weights(keras_layers.wrapped(layer).place)
+    if len(arrays) != len(names):
+        raise layer.unsupported(f", with {len(arrays)} stored arrays" * bool(names))
+    weights = dict(zip(names, arrays, strict=True))
+    if "kernel" in weights and weights["kernel"].dtype.kind != "f":
+        raise layer.unsupported(", quantised or in bfloat16")
+    return {name: array.astype(np.float64) for name, array in weights.items()}
+
+
+def _take_averages(
+    file: KerasFile, graph: Graph, weights: Weights, wanted: str | None
+) -> list[str]:
+    """Puts the optimiser's moving averages into `weights`, and returns their variables' names.
+
+    They have no names in the file, but are the optimiser's first arrays, in the variables' order.
+    """
+    has_averages = file.optimizer.get("use_ema") and file.provenance.step
+    if wanted == "ema" and not has_averages:
+        raise FileError("--weights ema: the model has no moving averages")
+    if wanted == "raw" or not has_averages:
+        return []
+    trained = [layer for layer in graph.layers if layer.trainable]
+    variables = [(x, name) for x in trained for name in keras_layers.weight_names(x)[0]]
+    averages = [array for array in file.optimizer_state() if array.ndim][: len(variables)]
+    if [array.shape for array in averages] != [weights[x][name].shape for x, name in variables]:
+        raise NeedsFlag("the optimiser's averages do not fit the variables; add --weights raw")
+    for (layer, name), average in zip(variables, averages, strict=True):
+        weights[layer][name] = average.astype(np.float64)
+    return [f"{layer.name}/{name}" for layer, name in variables]
+
+
+def _outputs(graph: Graph, weights: Weights) -> tuple[list[Output], Statistics | None]:
+    routes = [
+        [step for layer in route for step in keras_layers.steps(layer, weights[layer])]
+        for route in graph.routes
+    ]
+    width = _input_width(graph, routes[0])
+    statistics = _leading_statistics(graph, routes, width)
+    outputs = [
+        _output([layer.name for layer in route], steps[bool(statistics) :], width)
+        for route, steps in zip(graph.routes, routes, strict=True)
+    ]
+    return outputs, statistics
+
+
+def _input_width(graph: Graph, steps: list[Step]) -> int:
+    first = next((step for step in steps if isinstance(step, Dense)), None)
+    if first is None:
+        raise FileError("the model has an output that passes through no dense layer")
+    settings = graph.routes[0][0].settings
+    shape = settings.get("batch_shape") or settings.get("batch_input_shape")
+    if shape and None not in shape[1:] and math.prod(shape[1:]) != first.inputs:
+        raise FileError(f"an input of shape {shape[1:]} needs a Flatten before {first.name!r}")
+    return first.inputs
+
+
+def _leading_statistics(graph: Graph, routes: list[list[Step]], width: int) -> Statistics | None:
+    """A first layer that normalises is kept in float64. Folded, a large mean would cancel."""
+    first = routes[0][0]
+    names = {layer.name for layer in graph.layers if layer.kind == "Normalization"}
+    if not (isinstance(first, Affine) and {route[0].name for route in routes} == {first.name}):
+        return None
+    mean, gain = (np.broadcast_to(part, width) for part in (first.centre, first.gain))
+    return Statistics(NormalizationSpec(epsilon=0), mean, gain**-2) if first.name in names else None
+
+
+def _output(names: list[str], steps: list[Step], width: int) -> Output:
+    steps = [s for s in steps if not (isinstance(s, Function) and s.activation == "linear")]
+    softmax = isinstance(steps[-1], Function) and steps[-1].activation in _SOFTMAXES
+    return Output(names, keras_layers.fold(steps[: len(steps) - softmax], width), softmax)
+
+
+def _assign_roles(outputs: list[Output], options: PolicyOptions) -> Network:
+    log_std = _named(outputs, [options.log_std] if options.log_std else None, "--log-std")
+    critic = _named(outputs, options.value_layers, "--value-layers")
+    actor = _named(outputs, options.layers, "--layers")
+    free = [output for output in outputs if output not in (log_std, critic, actor)]
+    for output in () if log_std or options.categorical else outputs:
+        if _LOOKS_LIKE_LOG_STD.search(name := output.layers[-1].name):
+            raise NeedsFlag(
+                f"{name} looks like a Gaussian policy's log standard deviation; "
+                f"if it is, add --log-std {name}, and if not, --categorical"
+            )
+    if actor is None:
+        actor, critic = _guess_roles(free, critic, log_std)
+    if unused := [str(output) for output in free if output not in (actor, critic)]:
+        _log.warning("these outputs are NOT used: %s", ", ".join(unused))
+    _check_outputs(actor, critic, log_std)
+    head = log_std.layers[-1] if log_std else None
+    return Network(actor.layers, critic.layers if critic else [], head)
+
+
+def _guess_roles(
+    free: list[Output], critic: Output | None, log_std: Output | None
+) -> tuple[Output, Output | None]:
+    """One output is the policy's. Of two, the only one that is a single number is the critic's."""
+    widths = [output.layers[-1].outputs for output in free]
+    if len(free) == 1:
+        return free[0], critic
+    if len(free) == 2 and widths.count(1) == 1 and critic is None:
+        return free[1 - widths.index(1)], free[widths.index(1)]
+    raise NeedsFlag(
+        f"which output is the policy's is not clear, among {', '.join(map(str, free)) or 'none'}; "
+        f"name it with --layers, any critic with --value-layers"
+        + ("" if log_std else ", and any log standard deviation with --log-std")
+    )
+
+
+def _named(outputs: list[Output], names: list[str] | None, flag: str) -> Output | None:
+    """The output whose last layer, or last dense layer, is the last of these."""
+    if names is None:
+        return None
+    for output in outputs:
+        dense = [layer.name for layer in output.layers]
+        if names == dense or names in ([dense[-1]], output.names[-1:]):
+            return output
+    listing = "; ".join(",".join(layer.name for layer in output.layers) for output in outputs)
+    raise FileError(f"{flag}: {','.join(names)} leads to no output; the outputs are {listing}")
+
+
+def _check_outputs(actor: Output, critic: Output | None, log_std: Output | None) -> None:
+    for output in filter(None, (actor, critic, log_std)):
+        last = output.layers[-1]
+        if last.function[0] == "tanh" and output is actor:
+            raise FileError(f"{last.name} ends in tanh; a tanh-squashed policy is not supported")
+        if last.function != LINEAR or (output.softmax and (log_std or output is not actor)):
+            raise FileError(
+                f"{last.name} ends in {'softmax' if output.softmax else last.function[0]}, which "
+                "is not supported; an output is linear, or a categorical policy's softmax"
+            )
+    if log_std and not _same_layers(actor.layers[:-1], log_std.layers[:-1]):
+        raise FileError(f"--log-std: {log_std} must take the same hidden layer as {actor}")
+
+
+def _same_layers(left: list[Dense], right: list[Dense]) -> bool:
+    return len(left) == len(right) and all(
+        a.function == b.function
+        and np.array_equal(a.kernel, b.kernel)
+        and np.array_equal(a.bias, b.bias)
+        for a, b in zip(left, right, strict=True)
+    )

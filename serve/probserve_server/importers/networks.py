@@ -1,0 +1,176 @@
+"""A policy's network as its reader found it, whatever the format, and the bundle made of it."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from probserve_server.bundle import manifest
+from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.reading import require_finite
+from probserve_server.bundle.writing import Draft
+from probserve_server.errors import FileError
+from probserve_server.importers.normalization import Statistics, read_normalization
+from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.models.calls import Array
+from probserve_server.models.policy.spec import Activation, PolicySpec
+
+Nonlinearity = tuple[Activation, float | None]
+"""An activation, and its slope below 0 if it is `leaky_relu` and that is not the usual one."""
+
+LINEAR: Nonlinearity = ("linear", None)
+_USUAL_SLOPE = 0.2
+
+
+@dataclass(frozen=True)
+class Dense:
+    name: str
+    kernel: Array
+    """[inputs, outputs]."""
+    bias: Array
+    function: Nonlinearity = LINEAR
+
+    def __post_init__(self) -> None:
+        if self.kernel.ndim != 2 or self.bias.shape != self.kernel.shape[1:]:
+            raise FileError(
+                f"{self.name} has a kernel {list(self.kernel.shape)} and a bias "
+                f"{list(self.bias.shape)}, so it is no dense layer"
+            )
+
+    @property
+    def inputs(self) -> int:
+        return int(self.kernel.shape[0])
+
+    @property
+    def outputs(self) -> int:
+        return int(self.kernel.shape[1])
+
+
+@dataclass(frozen=True)
+class Network:
+    """The last layer of the actor, and of the critic, is linear."""
+
+    actor: list[Dense]
+    critic: list[Dense] = field(default_factory=list)
+    log_std: Dense | Array | None = None
+    """A layer, a vector [actions], or a state-dependent one's [last hidden, actions]."""
+    statistics: Statistics | None = None
+
+
+def weight_normalised(name: str, direction: Array, gain: Array) -> Array:
+    """The kernel whose column for each output has that direction and length."""
+    lengths = np.linalg.norm(direction.astype(np.float64), axis=0)
+    if not lengths.all():
+        raise FileError(f"{name}: output {lengths.argmin()} has a direction of length 0")
+    return np.asarray(direction * (gain.reshape(len(lengths)) / lengths))
+
+
+def policy_draft(network: Network, options: PolicyOptions, provenance: Provenance) -> Draft:
+    """Applies `alpha`, `normalize` and the action bounds. The other options are the reader's."""
+    actor, critic = network.actor, network.critic
+    _check_sizes(actor, critic)
+    tensors: dict[str, Array] = {}
+    if network.log_std is None:
+        head = _categorical_head(actor[-1], options)
+    else:
+        head, tensors = _gaussian_head(actor[-1], network.log_std, options)
+    for role, layers in (("actor", actor), ("critic", critic)):
+        for index, layer in enumerate(layers):
+            tensors |= _layer_tensors(f"{role}.{index}", layer)
+    statistics = network.statistics
+    if options.normalize:
+        statistics = read_normalization(options.normalize, actor[0].inputs)
+    fields = {
+        "observations": actor[0].inputs,
+        "hidden": [layer.outputs for layer in actor[:-1]],
+        "actions": actor[-1].outputs,
+        "head": head,
+        "critic_hidden": [layer.outputs for layer in critic[:-1]] if critic else None,
+        "normalization": statistics and statistics.spec,
+    }
+    spec = manifest.parse(PolicySpec, fields | _activations(actor[:-1] + critic[:-1]), "")
+    return Draft("policy", spec, provenance, tensors | (statistics.tensors() if statistics else {}))
+
+
+def _check_sizes(actor: list[Dense], critic: list[Dense]) -> None:
+    for before, after in (*itertools.pairwise(actor), *itertools.pairwise(critic)):
+        if before.outputs != after.inputs:
+            raise FileError(
+                f"{before.name} gives {before.outputs} numbers, "
+                f"but {after.name} takes {after.inputs}"
+            )
+    if critic and (critic[0].inputs, critic[-1].outputs) != (actor[0].inputs, 1):
+        raise FileError(
+            f"{','.join(layer.name for layer in critic)} is no critic; "
+            f"expected {actor[0].inputs} inputs, as the policy has, and 1 output"
+        )
+
+
+def _activations(hidden: list[Dense]) -> dict[str, Any]:
+    names = [layer.function[0] for layer in hidden] or ["linear"]
+    leaky = (layer.function[1] for layer in hidden if layer.function[0] == "leaky_relu")
+    slopes = {_USUAL_SLOPE if slope is None else slope for slope in leaky}
+    if len(slopes) > 1:
+        raise FileError(f"leaky ReLUs of different slopes, {sorted(slopes)}, are not supported")
+    return {
+        "activation": names[0] if len(set(names)) == 1 else names,
+        "negative_slope": next(iter(slopes - {_USUAL_SLOPE}), None),
+    }
+
+
+def _layer_tensors(role: str, layer: Dense) -> dict[str, Array]:
+    return {
+        f"{role}.kernel": _float32(layer.name, layer.kernel),
+        f"{role}.bias": _float32(layer.name, layer.bias),
+    }
+
+
+def _float32(name: str, array: Array) -> Array:
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32)
+    require_finite(name, array)
+    return array
+
+
+def _categorical_head(last: Dense, options: PolicyOptions) -> dict[str, Any]:
+    if options.action_low or options.action_high:
+        raise FileError("action bounds are for a Gaussian policy, which needs --log-std")
+    if last.outputs == 1:
+        raise NeedsFlag(
+            f"{last.name} has one output, so it is no choice among actions; "
+            "a Gaussian policy needs --log-std, and a critic goes in --value-layers"
+        )
+    return {"type": "categorical", "alpha": 1.0 if options.alpha is None else options.alpha}
+
+
+def _gaussian_head(
+    last: Dense, log_std: Dense | Array, options: PolicyOptions
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    if options.alpha is not None:
+        raise FileError("--alpha is for a categorical policy, and cannot go with --log-std")
+    bounds = _bounds(options, last.outputs)
+    if isinstance(log_std, Dense):
+        if log_std.name == last.name or log_std.kernel.shape != last.kernel.shape:
+            raise FileError(
+                f"--log-std: {log_std.name} must be a layer beside {last.name}, "
+                f"of the same shape {list(last.kernel.shape)}"
+            )
+        kind, tensors = "layer", _layer_tensors("log_std", log_std)
+    else:
+        kind = "variable" if log_std.ndim == 1 else "state-dependent"
+        tensors = {"log_std": _float32("log_std", log_std)}
+    return {"type": "gaussian", "log_std": kind, "bounded": bool(bounds)}, tensors | bounds
+
+
+def _bounds(options: PolicyOptions, width: int) -> dict[str, Array]:
+    if not (options.action_low or options.action_high):
+        return {}
+    sides = {"low": options.action_low or [-np.inf], "high": options.action_high or [np.inf]}
+    for side, values in sides.items():
+        if len(values) not in (1, width):
+            raise FileError(f"--action-{side}: got {len(values)} numbers; expected 1 or {width}")
+    low, high = (np.broadcast_to(np.array(values, np.float32), width) for values in sides.values())
+    if not (low <= high).all():
+        raise FileError("each --action-low must be at most its --action-high")
+    return {"action.low": low, "action.high": high}

@@ -1,0 +1,151 @@
+"""Agents of stable-baselines 2 (TensorFlow 1): a pickle, or from version 2.7 a zip."""
+
+import io
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probserve_server.errors import FileError
+from probserve_server.importers.agents import ONLY_MLP, Agent, Settings
+from probserve_server.importers.archives import Archive
+from probserve_server.importers.inert import Name, full_name, short_name
+from probserve_server.importers.networks import Dense, Network, Nonlinearity
+from probserve_server.importers.pickles import read_pickle
+from probserve_server.models.calls import Array
+from probserve_server.models.policy.spec import ACTIVATIONS
+
+Depths = tuple[int, int, int]
+"""How many hidden layers are shared, the actor's own, and the critic's own."""
+
+_STOCK = "stable_baselines.common.policies."
+
+# By a part of the policy class's name.
+_OTHER_POLICIES = {
+    ".sac.": "the tanh-squashed policy of SAC",
+    ".td3.": "the deterministic, tanh-squashed policy of TD3",
+    ".ddpg.": "the deterministic, tanh-squashed policy of DDPG",
+    ".deepq.": "a DQN, which has action values and no distribution,",
+    "Lstm": "a recurrent (LSTM) policy",
+    "Cnn": "a convolutional (CNN) policy",
+}
+
+
+def read_pickled(path: Path) -> Agent:
+    pair: Any = read_pickle(path)
+    return _agent(pair[0].get, pair[1])
+
+
+def read_zip(path: Path) -> Agent:
+    archive = Archive(path)
+    with np.load(io.BytesIO(archive.read("parameters")), allow_pickle=False) as arrays:
+        return _agent(Settings(archive.read("data")).get, dict(arrays))
+
+
+def _agent(setting: Callable[[str], Any], arrays: list[Array] | dict[str, Array]) -> Agent:
+    if setting("action_space") is None:
+        raise FileError("the pair in it has no `action_space`, so it is no stable-baselines agent")
+    policy, keywords = full_name(setting("policy")), setting("policy_kwargs") or {}
+    for part, other in _OTHER_POLICIES.items():
+        if part in policy:
+            raise FileError(f"{other} is not supported; {ONLY_MLP}")
+    is_stock = policy.startswith(_STOCK)
+    is_gaussian = short_name(setting("action_space")) == "Box"
+
+    def network() -> Network:
+        if isinstance(arrays, dict):
+            return _network({name.removesuffix(":0"): array for name, array in arrays.items()})
+        return _network(_named(arrays, _depths(keywords, is_stock), is_gaussian))
+
+    return Agent(
+        setting("observation_space"),
+        setting("action_space"),
+        network,
+        _function(keywords.get("act_fun"), is_stock),
+    )
+
+
+def _function(function: object, is_stock: bool) -> Nonlinearity | str:
+    if function is None:
+        return ("tanh", None) if is_stock else "its own policy class may set any activation"
+    if not (isinstance(function, Name) and function.name.startswith("tensorflow")):
+        return "its activation is embedded code, which is not run"
+    for activation in ACTIVATIONS:
+        if short_name(function) == activation:
+            return activation, None
+    raise FileError(f"the activation {short_name(function)} is not supported")
+
+
+def _depths(keywords: dict[str, Any], is_stock: bool) -> Depths | None:
+    if (layout := keywords.get("net_arch")) is not None:
+        shared = len(list(itertools.takewhile(lambda entry: not isinstance(entry, dict), layout)))
+        own = layout[shared] if shared < len(layout) else {}
+        return shared, len(own.get("pi", ())), len(own.get("vf", ()))
+    if (sizes := keywords.get("layers")) is not None:
+        return 0, len(sizes), len(sizes)
+    return (0, 2, 2) if is_stock else None
+
+
+def _named(arrays: list[Array], depths: Depths | None, is_gaussian: bool) -> dict[str, Array]:
+    """Before version 2.6 the arrays have no names, and come in the order they were made in."""
+    hidden = (len(arrays) - is_gaussian) // 2 - 3
+    splits = [(a, b, hidden - a - b) for a in range(hidden + 1) for b in range(hidden + 1 - a)]
+    layouts = [list(_names(split, is_gaussian)) for split in ([depths] if depths else splits)]
+    named = [
+        dict(zip(names, arrays, strict=True)) for names in layouts if len(names) == len(arrays)
+    ]
+    fitting = [tensors for tensors in named if _fits(tensors)]
+    if len(fitting) != 1:
+        raise FileError(
+            f"its {len(arrays)} unnamed arrays fit {len(fitting)} layouts of an MLP policy; "
+            "saved again by stable-baselines 2.6 or later, they have names"
+        )
+    return fitting[0]
+
+
+def _names(depths: Depths, is_gaussian: bool) -> Iterator[str]:
+    shared, actor, critic = depths
+    layers = [f"shared_fc{index}" for index in range(shared)]
+    for index in range(max(actor, critic)):
+        layers += [f"pi_fc{index}"] * (index < actor) + [f"vf_fc{index}"] * (index < critic)
+    for layer in (*layers, "vf", "pi", "q"):
+        yield from (f"model/{layer}/w", f"model/{layer}/b")
+        if layer == "pi" and is_gaussian:
+            yield "model/pi/logstd"
+
+
+def _fits(tensors: dict[str, Array]) -> bool:
+    try:
+        network = _network(tensors)
+    except (FileError, ValueError):
+        return False
+    pairs = (*itertools.pairwise(network.actor), *itertools.pairwise(network.critic))
+    same_inputs = network.actor[0].inputs == network.critic[0].inputs
+    return same_inputs and all(before.outputs == after.inputs for before, after in pairs)
+
+
+def _network(tensors: dict[str, Array]) -> Network:
+    """The `q` layer is not used, and TRPO keeps an older policy outside `model/`."""
+    left = {
+        name.removeprefix("model/"): array
+        for name, array in tensors.items()
+        if name.startswith("model/") and not name.startswith("model/q/")
+    }
+
+    def take(name: str) -> Dense:
+        if f"{name}/w" not in left:
+            raise FileError(f"a policy with no model/{name}/w is not supported; {ONLY_MLP}")
+        return Dense(name, left.pop(f"{name}/w"), left.pop(f"{name}/b"))
+
+    def hidden(family: str) -> list[Dense]:
+        names = (f"{family}_fc{index}" for index in itertools.count())
+        return list(map(take, itertools.takewhile(lambda name: f"{name}/w" in left, names)))
+
+    shared = hidden("shared")
+    actor, critic = ([*shared, *hidden(head), take(head)] for head in ("pi", "vf"))
+    log_std = left.pop("pi/logstd", None)
+    if left:
+        raise FileError(f"{next(iter(left))} is no part of an MLP policy, so it is not supported")
+    return Network(actor, critic, None if log_std is None else log_std.reshape(actor[-1].outputs))

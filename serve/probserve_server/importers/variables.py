@@ -1,0 +1,77 @@
+"""A file's weights by name, with their moving averages, where nothing describes the network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from probserve_server.bundle.manifest import Provenance
+from probserve_server.errors import FileError
+from probserve_server.importers import shadows
+from probserve_server.importers.checkpoint import Checkpoint
+from probserve_server.importers.object_graph import model_variables
+from probserve_server.models.calls import Array
+
+
+@dataclass(frozen=True)
+class Variables:
+    path: Path
+    provenance: Provenance
+    shapes: dict[str, tuple[int, ...]]
+    read: Callable[[str], Array]
+    """Takes a variable's name, or a value of `averages`."""
+    averages: dict[str, str] = field(default_factory=dict)
+    unpaired: Sequence[str] = ()
+    """Averages whose variable is not known."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Of an object checkpoint: the name that the program gave each variable."""
+
+    def choose_averages(self, layers: Sequence[Sequence[str]], wanted: str | None) -> list[str]:
+        """Which variables of these layers to replace by their averages."""
+        if wanted == "raw":
+            return []
+        used = {name for layer in layers for name in layer}
+        shapes = {self.shapes[name] for name in used - self.averages.keys()}
+        if doubtful := [name for name in self.unpaired if self.read(name).shape in shapes]:
+            raise FileError(
+                f"{doubtful[0]} looks like a moving average, but of which variable is not clear; "
+                "add --weights raw, or save a copy of the model that holds the averages"
+            )
+        for layer in layers:
+            absent = [name for name in layer if name not in self.averages]
+            if 0 < len(absent) < len(layer):
+                raise FileError(
+                    f"{absent[0]} has no moving average, though the rest of its layer has; "
+                    "add --weights raw"
+                )
+        if wanted == "ema" and not used & self.averages.keys():
+            raise FileError(f"--weights ema: {self.path} has no moving averages of these layers")
+        return sorted(used & self.averages.keys())
+
+
+def checkpoint_variables(checkpoint: Checkpoint) -> Variables:
+    origin = (checkpoint.prefix, checkpoint.provenance())
+    graph = checkpoint.object_graph()
+    if graph is None:
+        shapes = checkpoint.shapes
+        return Variables(*origin, shapes, checkpoint.weight, shadows.pair_by_suffix(shapes))
+    found = [v for v in model_variables(graph) if "float" in checkpoint.types.get(v.key, "")]
+    keys = {v.name: v.key for v in found}
+    labels = {v.name: v.label for v in found}
+    shapes = {name: checkpoint.shapes[key] for name, key in keys.items()}
+
+    def read(name: str) -> Array:
+        return checkpoint.weight(keys.get(name, name))
+
+    averages = {v.name: v.average for v in found if v.average}
+    if not any(read(key).any() for key in averages.values()):
+        averages = {}  # Keras 3 keeps zeros until the first step.
+    kept = shadows.find_shadows(labels)
+    pairs = shadows.pair_shadows(kept, labels, shapes, read)
+    return Variables(
+        *origin,
+        {name: shape for name, shape in sorted(shapes.items()) if name not in kept},
+        read,
+        averages | pairs,
+        [name for name in kept if name not in pairs.values()],
+        labels,
+    )

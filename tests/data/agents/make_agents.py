@@ -1,0 +1,131 @@
+"""Writes the small Stable-Baselines3 agents in this folder, and that library's outputs for them.
+
+In this folder, with stable-baselines3 installed: `python - < make_agents.py`. From standard input,
+the embedded functions record no path.
+"""
+
+import json
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from torch import nn
+
+THREE, TWO = spaces.Box(-2, 3, (3,)), spaces.Box(np.float32([-2, 0]), np.float32([3, 1]))
+
+
+class Noise(gymnasium.Env):
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+
+    def reset(self, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+class OwnPolicy(ActorCriticPolicy):
+    def __init__(self, *args, **keywords):
+        super().__init__(*args, **keywords, activation_fn=nn.ReLU)
+
+
+class OwnForward(ActorCriticPolicy):
+    def forward(self, obs, deterministic=False):
+        return super().forward(2 * obs, deterministic)
+
+
+class Doubling(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 3)
+
+    def forward(self, observations):
+        return 2 * observations
+
+
+def build(algorithm=sb3.PPO, policy="MlpPolicy", o=THREE, a=TWO, norm=None, sde=False, **keywords):
+    env = DummyVecEnv([lambda: Noise(o, a)])
+    sizes = {sb3.PPO: {"n_steps": 8, "batch_size": 8}, sb3.A2C: {}}
+    return algorithm(
+        policy,
+        env if norm is None else VecNormalize(env, **norm),
+        learning_rate=lambda left: left / 1000,
+        policy_kwargs={"net_arch": [6, 5]} | keywords,
+        seed=1,
+        **sizes.get(algorithm, {"buffer_size": 10}) | ({"use_sde": True} if sde else {}),
+    )
+
+
+def save(model, path):
+    """Compressed, and with only the members that say what the policy is."""
+    path.parent.mkdir(exist_ok=True)
+    model.save(path)
+    with zipfile.ZipFile(path) as whole:
+        members = {name: whole.read(name) for name in ("data", "policy.pth")}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as small:
+        for name, content in members.items():
+            small.writestr(name, content)
+
+
+@torch.no_grad()
+def case(name, model, *flags):
+    with torch.enable_grad():
+        model.learn(16)
+    for parameter in model.policy.parameters():
+        parameter += 0.5 * torch.randn_like(parameter)
+    save(model, Path(name, "model.zip"))
+    rows = np.random.default_rng(0).normal(size=(8, np.prod(model.observation_space.shape)))
+    rows = np.float32(rows * np.geomspace(0.3, 30, 8)[:, None])
+    seen = rows.reshape(8, *model.observation_space.shape)
+    if normaliser := model.get_vec_normalize_env():
+        normaliser.save(f"{name}/vecnormalize.pkl")
+        seen = normaliser.normalize_obs(seen)
+    actions = model.policy(torch.as_tensor(seen))[0]
+    value, log_prob, entropy = model.policy.evaluate_actions(torch.as_tensor(seen), actions)
+    arrays = {"observations": rows, "actions": actions, "neg_logp": -log_prob, "entropy": entropy}
+    arrays |= {"value": value[:, 0], "deterministic_action": model.predict(seen, None, None, 1)[0]}
+    producer = f"Stable-Baselines3 {sb3.__version__}, PyTorch {torch.__version__}"
+    facts = {"producer": producer, "artefact": "model.zip", "flags": flags}
+    expected = facts | {key: array.tolist() for key, array in arrays.items()}
+    Path(name, "expected.json").write_text(json.dumps(expected))
+
+
+case(
+    "a2c-leaky",
+    build(
+        sb3.A2C,
+        o=spaces.Box(-2, 3, (2, 3)),
+        a=spaces.Discrete(3),
+        norm={"clip_obs": 3, "epsilon": 1e-3},
+        activation_fn=nn.LeakyReLU,
+        net_arch={"pi": [4], "vf": [6, 5, 4]},
+    ),
+)
+case("sde", build(sde=True, activation_fn=partial(nn.LeakyReLU, negative_slope=0.3)))
+reduced = {"use_expln": True, "full_std": False, "activation_fn": nn.Mish}
+case("sde-expln", build(sde=True, norm={"norm_obs": False}, **reduced))
+case("no-hidden", build(net_arch=[]))
+case("own-class", build(policy=OwnPolicy), "--activation", "relu")
+
+for name, model in {
+    "sac": build(sb3.SAC),
+    "td3": build(sb3.TD3),
+    "dqn": build(sb3.DQN, a=spaces.Discrete(2)),
+    "squashed": build(sde=True, squash_output=True),
+    "image": build(o=spaces.Box(0, 255, (1, 4, 4), np.uint8)),
+    "multi-discrete": build(a=spaces.MultiDiscrete([2, 3])),
+    "offset-actions": build(a=spaces.Discrete(3, start=-1)),
+    "dict": build(policy="MultiInputPolicy", o=spaces.Dict(a=TWO)),
+    "prelu": build(activation_fn=nn.PReLU),
+    "own-extractor": build(features_extractor_class=Doubling),
+    "own-forward": build(policy=OwnForward),
+}.items():
+    save(model, Path("refused", f"{name}.zip"))

@@ -1,0 +1,328 @@
+"""Keras models and TensorFlow 2 object checkpoints, against the models' own outputs."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from safetensors.numpy import load_file
+from scipy.special import log_softmax
+from scipy.stats import norm
+
+from probserve_server.models.policy.spec import ACTIVATIONS
+from tests.support.cases import assert_near
+from tests.support.server import cli
+from tests.support.serving import serve_imports
+from tests.support.synthetic import write_checkpoint
+
+RANDOM = np.random.default_rng(0)
+ROWS = RANDOM.normal(size=(12, 4)).astype("f4") * 3
+CHOICES, MOVES = np.arange(12) % 3, RANDOM.normal(size=(12, 2)).astype("f4")
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def noise(*shape):
+    return RANDOM.normal(size=shape).astype("f4") / 2
+
+
+def shaken(model):
+    for variable in model.weights:
+        if variable.ndim and variable.dtype == "float32":
+            step = noise(*variable.shape)
+            variable.assign_add(np.abs(step) if "variance" in variable.name else step)
+    return model
+
+
+def sequence(*steps, shape=(4,)):
+    return shaken(keras.Sequential([keras.Input(shape), *steps]))
+
+
+def plain():
+    return sequence(layers.Dense(4, "tanh"), layers.Dense(4, "tanh"), layers.Dense(3))
+
+
+def averaged(model, **keywords):
+    """Takes some steps. Returns the model's outputs with the averages, and then without."""
+    model.compile(keras.optimizers.Adam(0.2, use_ema=True, ema_momentum=0.7, **keywords), "mse")
+    variables = model.trainable_variables
+    for _ in range(4):
+        model.optimizer.apply([noise(*v.shape) for v in variables], variables)
+    raw, rows = model.get_weights(), ROWS.reshape(12, *model.input_shape[1:])
+    model.optimizer.finalize_variable_values(variables)
+    outputs = model(rows)
+    model.set_weights(raw)
+    return outputs, model(rows)
+
+
+class WeightNormalization(layers.Layer):
+    def __init__(self, layer, **keywords):
+        super().__init__(**keywords)
+        self.layer = layer
+
+    def build(self, shape):
+        self.layer.build(shape)
+        self.g = self.add_weight((self.layer.units,), "ones", name="g")
+
+    def call(self, x):
+        kernel = tf.nn.l2_normalize(self.layer.kernel, 0) * self.g
+        return self.layer.activation(x @ kernel + self.layer.bias)
+
+    def get_config(self):
+        return super().get_config() | {"layer": keras.layers.serialize(self.layer)}
+
+
+class Normed(tf.Module):
+    def __init__(self, inputs, outputs):
+        self.v = tf.Variable(noise(inputs, outputs), name="v")
+        self.g, self.b = (tf.Variable(noise(outputs), name=name) for name in "gb")
+
+    def __call__(self, x):
+        return x @ (self.g * tf.nn.l2_normalize(self.v, 0)) + self.b
+
+
+class Actor(tf.Module):
+    def __init__(self):
+        self.hidden, self.mean = [Normed(4, 5), Normed(5, 5)], Normed(5, 2)
+        self.log_std = tf.Variable(noise(2))
+
+    def __call__(self, x):
+        for layer in self.hidden:
+            x = tf.nn.leaky_relu(layer(x), 0.1)
+        return self.mean(x)
+
+
+def categorical(logits, value=None, rows=ROWS):
+    log_probs = log_softmax(np.asarray(logits, float), axis=1)[np.arange(12), CHOICES]
+    return rows, CHOICES, log_probs, value
+
+
+def gaussian(mean, log_std, value=None):
+    return ROWS, MOVES, norm.logpdf(MOVES, mean, np.exp(log_std)).sum(axis=1), value
+
+
+def saved(model, path):
+    model.save_weights(path) if path.name.endswith(".weights.h5") else model.save(path)
+    return path
+
+
+def checkpointed(folder, **objects):
+    tf.train.Checkpoint(**objects).save(folder / "ckpt")
+    return folder
+
+
+def every_activation(folder):
+    x = given = keras.Input((4,))
+    for name in ACTIVATIONS:
+        x = layers.Dense(4, name, kernel_initializer="identity")(x)
+    model = keras.Model(given, layers.Dense(3, "softmax")(x))
+    for variable in model.weights:
+        variable.assign_add(noise(*variable.shape) / 2)
+    return [saved(model, folder / "m.keras")], categorical(np.log(model(ROWS)))
+
+
+def actor_critic(path):
+    scaling = layers.Normalization(name="scale")
+    scaling.adapt(ROWS + 1000)
+    given = keras.Input((4,))
+    trunk = keras.Sequential([layers.Dense(5, use_bias=False), layers.BatchNormalization()])
+    x = layers.LeakyReLU()(trunk(scaling(given)))
+    x = layers.Rescaling(0.5, 1)(layers.BatchNormalization(center=False)(layers.Dropout(0.5)(x)))
+    value = layers.Dense(1)(layers.Dense(6, "swish")(x))
+    model = shaken(keras.Model(given, {"v": value, "pi": layers.Dense(3, name="pi")(x)}))
+    scaling.finalize_state()
+    outputs = model(ROWS + 1000)
+    return [saved(model, path)], categorical(outputs["pi"], outputs["v"][:, 0], ROWS + 1000)
+
+
+def two_heads(folder, as_checkpoint=False):
+    given = keras.Input((4,))
+    x = layers.Dense(5, "relu", name="body")(given)
+    heads = [layers.Dense(size, name=n)(x) for n, size in (("spread", 2), ("mu", 2), ("v", 1))]
+    model = shaken(keras.Model(given, heads))
+    log_std, mean, value = model(ROWS)
+    source = [saved(model, folder / "m.keras")]
+    if as_checkpoint:
+        source = [checkpointed(folder, model=model), "--activation=relu", "--value-layers=body,v"]
+    return [*source, "--log-std", "spread"], gaussian(mean, log_std, value[:, 0])
+
+
+def keras_averages(path, *flags, **keywords):
+    model = sequence(
+        layers.Flatten(),
+        layers.Dense(4, trainable=False),
+        layers.ReLU(negative_slope=0.1),
+        WeightNormalization(layers.Dense(4, "elu")) if path.suffix == ".keras" else layers.Dense(4),
+        layers.BatchNormalization(),
+        layers.Dense(3),
+        shape=(2, 2),
+    )
+    wanted = averaged(model, **keywords)[bool(flags)]
+    return [saved(model, path), *flags], categorical(wanted)
+
+
+def weights_alone(folder):
+    model = plain()
+    return [saved(model, folder / "m.weights.h5"), "--activation=tanh"], categorical(model(ROWS))
+
+
+def optimiser_averages(folder, *flags):
+    model = plain()
+    wanted = averaged(model)[bool(flags)]
+    source = checkpointed(folder, optimizer=model.optimizer, model=model)
+    return [source, "--activation=tanh", *flags], categorical(wanted)
+
+
+def averaged_twin(folder):
+    model, twin = (
+        sequence(WeightNormalization(layers.Dense(5, "gelu")), layers.Dense(3)) for _ in range(2)
+    )
+    source = checkpointed(folder, policy=model, policy_ema=twin)
+    return [source, "--activation=gelu"], categorical(twin(ROWS))
+
+
+def module_with_shadows(folder):
+    actor, average = Actor(), tf.train.ExponentialMovingAverage(0.5)
+    average.apply(actor.variables)
+    for variable in actor.variables:
+        variable.assign_add(noise(*variable.shape) / 10)
+    checkpointed(folder, actor=actor, kept=[average.average(v) for v in actor.variables])
+    for variable in actor.variables:
+        variable.assign(average.average(variable))
+    flags = ["--activation=leaky_relu", "--negative-slope=0.1", "--log-std=actor/log_std"]
+    return [folder, *flags], gaussian(actor(ROWS), actor.log_std)
+
+
+def named_variables(folder):
+    layer, shadow = Normed(4, 3), Normed(4, 3)
+    arrays = {
+        f"pi/dense/{name}{suffix}": getattr(source, name.lower()).numpy()
+        for source, suffix in ((layer, ""), (shadow, "/ExponentialMovingAverage"))
+        for name in "Vgb"
+    }
+    return [write_checkpoint(folder / "model", arrays)], categorical(shadow(ROWS))
+
+
+MODELS = {
+    "activations": every_activation,
+    "actor-critic": lambda folder: actor_critic(folder / "m.keras"),
+    "actor-critic-h5": lambda folder: actor_critic(folder / "m.h5"),
+    "two-heads": two_heads,
+    "ema": lambda folder: keras_averages(folder / "m.keras"),
+    "ema-h5": lambda folder: keras_averages(folder / "m.h5", gradient_accumulation_steps=2),
+    "raw": lambda folder: keras_averages(folder / "m.keras", "--weights=raw"),
+    "weights-alone": weights_alone,
+    "checkpoint-heads": lambda folder: two_heads(folder, as_checkpoint=True),
+    "checkpoint-ema": optimiser_averages,
+    "checkpoint-raw": lambda folder: optimiser_averages(folder, "--weights=raw"),
+    "checkpoint-twin": averaged_twin,
+    "checkpoint-module": module_with_shadows,
+    "checkpoint-tf1": named_variables,
+}
+
+
+@pytest.fixture(scope="module")
+def wanted(client, repository, tmp_path_factory):
+    keras.utils.set_random_seed(0)
+    made = {f"k-{name}": make(tmp_path_factory.mktemp(name)) for name, make in MODELS.items()}
+    serve_imports(client, repository, "policy", {name: pair[0] for name, pair in made.items()})
+    return {name: pair[1] for name, pair in made.items()}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_served_policy_is_the_model(client, wanted, name):
+    rows, actions, log_probs, value = wanted[f"k-{name}"]
+    result = client.score(f"k-{name}", actions, given=rows)
+    assert_near(result.log_prob, log_probs, 1e-4)
+    if value is None:
+        assert result.state_value is None
+    else:
+        assert_near(result.state_value, value, 1e-4)
+
+
+def test_provenance_says_which_weights(client, wanted):
+    ema, raw = (client.model(f"k-checkpoint-{w}").versions[0].provenance for w in ("ema", "raw"))
+    assert (ema.weights, len(ema.averaged), raw.weights, raw.averaged) == ("ema", 6, "raw", ())
+
+
+def run(source, tmp_path, *flags, ok=False):
+    return cli("import", "policy", source, "--to", tmp_path / "p", *flags, ok=ok).output
+
+
+def branches(join):
+    given = keras.Input((4,))
+    return keras.Model(given, join([layers.Dense(2, name=name)(given) for name in "ab"]))
+
+
+class Dense(layers.Dense):
+    """Not Keras' own, despite its name."""
+
+
+class Subclassed(keras.Model):
+    def call(self, x):
+        return x
+
+
+@pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
+@pytest.mark.parametrize(
+    ("model", "flags", "cause"),
+    [
+        (lambda: sequence(layers.Dense(3), layers.LayerNormalization()), "", "LayerNormalization"),
+        (lambda: sequence(layers.Conv1D(2, 1), shape=(2, 2)), "", "Conv1D"),
+        (lambda: sequence(layers.Dense(3), layers.Lambda(lambda x: 2 * x)), "", "Lambda"),
+        (lambda: sequence(Dense(3)), "", "test_import_keras.Dense"),
+        (lambda: sequence(layers.Dense(3, "hard_sigmoid"), layers.Dense(3)), "", "hard_sigmoid"),
+        (lambda: sequence(layers.Dense(3), layers.ELU(0.5)), "", "ELU, with these settings"),
+        (lambda: sequence(layers.Dense(3, "tanh"), layers.Rescaling(2)), "", "tanh-squashed"),
+        (lambda: sequence(layers.Dense(3, "sigmoid")), "", "ends in sigmoid"),
+        (lambda: sequence(layers.Dense(3), shape=(2, 2)), "", "needs a Flatten"),
+        (lambda: branches(layers.Add()), "", "Add, with several inputs"),
+        (lambda: branches(list), "", "not clear, among a (2), b (2)"),
+        (lambda: branches(list), "--layers c", "the outputs are a; b"),
+        (Subclassed, "", "class Subclassed"),
+        (plain, "--activation tanh", "--activation does not apply"),
+        (plain, "--no-normalize", "--no-normalize does not apply"),
+        (plain, "--weights ema", "no moving averages"),
+    ],
+)
+def test_a_keras_model_that_cannot_be_served_exactly(tmp_path, model, flags, cause):
+    assert cause in run(saved(model(), tmp_path / "m.keras"), tmp_path, *flags.split())
+    assert not (tmp_path / "p").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        (layers.BatchNormalization, "normalisation, which is not supported"),
+        (layers.Normalization, "Normalization layer"),
+        (lambda: layers.Embedding(5, 4), "embeddings [5, 4] belongs to no dense layer"),
+    ],
+)
+def test_no_layer_of_a_checkpoint_is_left_out(tmp_path, first, cause):
+    model = sequence(first(), layers.Dense(3))
+    assert cause in run(checkpointed(tmp_path / "run", model=model), tmp_path)
+    assert "no dense layer" in run(saved(model, tmp_path / "m.weights.h5"), tmp_path)
+
+
+def test_averages_of_unknown_variables_are_not_guessed(tmp_path):
+    model = plain()
+    shadows = [tf.Variable(v.numpy()) for v in reversed(model.weights)]
+    source = checkpointed(tmp_path / "run", model=model, ema=shadows)
+    assert "of which variable is not clear" in run(source, tmp_path, "--activation=tanh")
+    run(source, tmp_path, "--activation=tanh", "--weights=raw", ok=True)
+    stored = load_file(tmp_path / "p/1/weights.safetensors")
+    assert stored["actor.1.kernel"].tolist() == model.weights[2].numpy().tolist()
+
+
+def test_averages_from_before_the_first_step_are_not_used(tmp_path):
+    model, optimizer = plain(), keras.optimizers.SGD(use_ema=True)
+    optimizer.build(model.trainable_variables)
+    source = checkpointed(tmp_path / "run", model=model, optimizer=optimizer)
+    assert "EMA" not in run(source, tmp_path, "--activation=tanh", ok=True)
+
+
+def test_inspect_names_a_checkpoints_layers_by_the_model(tmp_path):
+    model = plain()
+    averaged(model)
+    shown = cli("inspect", checkpointed(tmp_path, optimizer=model.optimizer, net=model)).output
+    assert "net/1,net/2,net/3  (4-4-4-3)" in shown and "ema and raw" in shown
