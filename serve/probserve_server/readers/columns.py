@@ -24,7 +24,6 @@ from probserve_server.readers.sheets import Sheet, TextSheet
 
 _log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 4096
-_WHOLE = "-?[0-9]{1,18}"
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,11 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
         cells = pa.chunked_array([chunk.columns.pop(0) for chunk in chunks])
         if isinstance(sheet, TextSheet):
             with sheet.naming_cells(lines, names[place], cells):
-                if place not in keys:
+                if place in keys:
+                    cells = cells if place in text else _keys(cells)
+                else:
                     cells = _mark_gaps(cells, names[place])
-                if place not in text and (place not in keys or matching(cells, _WHOLE).all()):
-                    cells = _typed(cells, numbers, choice.text_flag)
+                    cells = cells if place in text else _typed(cells, numbers, choice.text_flag)
         columns.append(Column(names[place], cells, bool(headings[place])))
     return columns
 
@@ -110,13 +110,20 @@ def _mark_gaps(cells: Cells, name: str) -> Cells:
     return marked
 
 
+def _keys(cells: Cells) -> Cells:
+    """pandas writes the whole numbers of a column that once had a gap as `1.0`."""
+    if matching(cells, r"(0|-?[1-9][0-9]{0,17})(\.0)?").all():
+        return pc.replace_substring(cells, ".0", "").cast(pa.int64())
+    return cells
+
+
 def _typed(cells: Cells, numbers: Numbers, text_flag: str) -> Cells:
     """Whole numbers, real numbers or flags if every cell is one, and otherwise the text."""
     gaps = flags(cells.is_null())
     # Leading zeros, and more digits than an int64 has, belong to a code such as a postcode.
     if matching(cells, "0[0-9]+|[0-9]{19,}").any() and (matching(cells, "[0-9]+") | gaps).all():
         return cells
-    if (matching(cells, _WHOLE) | gaps).all():
+    if (matching(cells, "-?[0-9]{1,18}") | gaps).all():
         return cells.cast(pa.int64())
     if (matching(cells, "(?i:true|false)") | gaps).all():
         return pc.equal(pc.utf8_lower(cells), "true")
