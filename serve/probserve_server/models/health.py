@@ -7,9 +7,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from probserve_server.models.calls import Array, Outputs
 
@@ -27,6 +27,10 @@ class Statistic:
     label: str = ""
     constant: bool = False
     """Whether it is a fact about the model. Otherwise it is a total, which can only rise."""
+
+
+Amounts = dict[Statistic, Any]
+"""For each statistic a number, or one for each of its keys."""
 
 
 class Groups:
@@ -56,15 +60,13 @@ class Health:
         self._keys[statistic] = keys
         self._values[statistic] = np.zeros(len(keys))
 
-    def add(self, amounts: dict[Statistic, ArrayLike]) -> None:
+    def add(self, amounts: Amounts) -> None:
         """All at once, so that a reader never sees a part without its whole."""
         with self._lock:
             for statistic, amount in amounts.items():
                 self._values[statistic] += amount
 
-    def deferred(
-        self, count: Callable[..., dict[Statistic, ArrayLike]], *names: str
-    ) -> Callable[[Outputs], None]:
+    def deferred(self, count: Callable[..., Amounts], *names: str) -> Callable[[Outputs], None]:
         """A function to give each step's results to, at almost no cost.
 
         Later, `count` gets the results of these `names`, joined over many steps.

@@ -29,7 +29,7 @@ _NEVER = np.float64(-np.inf)
 class Distribution:
     def __init__(self, spec: MixtureSpec, bundle: Bundle, graph: Graph) -> None:
         self.components = spec.components
-        weights = bundle.weight("weights", np.float64, spec.components)
+        self.weights = weights = bundle.weight("weights", np.float64, spec.components)
         with np.errstate(divide="ignore"):
             log_weights = np.log(parameters.probabilities("the mixture weights", weights))
         self._log_mass = 0.0

@@ -10,7 +10,9 @@ from probserve_server.compute.graph import Graph, Program
 from probserve_server.compute.xla import Buckets, compiled
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
+from probserve_server.models.mixture import tail
 from probserve_server.models.mixture.distribution import Distribution
+from probserve_server.models.mixture.health import MixtureHealth
 from probserve_server.models.mixture.patterns import Patterns
 from probserve_server.models.rows import RowKernel
 
@@ -41,8 +43,23 @@ class Kernels:
         self._build_draws()
 
     def warm_up(self) -> None:
+        """Also makes the draws behind `tail_prob` and `health`, without which nothing can score."""
         for size in self._tiles:
             self._complete(self._assign_tile, np.zeros((size, self._mixture.width)))
+        draws = self._own_draws()
+        self._tail = tail.Tail(draws["log_prob"])
+        self.health = MixtureHealth(self._mixture.weights, self._mixture.width, self._tail, draws)
+        self.score.watch = self.assign.watch = self.health.watch_complete
+
+    def _own_draws(self) -> Outputs:
+        """The scores of what Sample draws for `tail.SEED`, made a bounded step at a time."""
+        keys = noise.key(tail.SEED, 0, np.arange(tail.DRAWS, dtype=np.uint64))
+        parts = []
+        for start in range(0, tail.DRAWS, self._budget):
+            uniform = noise.uniform(keys[start : start + self._budget], self._mixture.noise_width)
+            drawn = self._draw(uniform, np.zeros((len(uniform), 1), bool))
+            parts.append(self._complete(self._score_tile, drawn["values"]))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _build_complete(self) -> None:
         mixture = self._mixture
@@ -52,16 +69,14 @@ class Kernels:
         outputs = compiled(mixture.score)(self._cells)
         self._assign_tile = self._graph.program([self._cells], outputs)
         self._score_tile = self._graph.program([self._cells], _without(outputs, "responsibilities"))
-        self.score, self.assign = (
-            RowKernel(
-                functools.partial(self._complete, program),
-                _STEP_TILES * tile,
-                self._work,
-                16 + 8 * extra,
-                "",
-            )
-            for program, extra in ((self._score_tile, 0), (self._assign_tile, mixture.components))
-        )
+        budget, assign = _STEP_TILES * tile, functools.partial(self._complete, self._assign_tile)
+        self.score = RowKernel(self._score, budget, self._work, 24, "")
+        self.assign = RowKernel(assign, budget, self._work, 16 + 8 * mixture.components, "")
+
+    def _score(self, cells: Array) -> Outputs:
+        outputs = self._complete(self._score_tile, cells)
+        outputs["tail_prob"] = self._tail.prob(outputs["log_prob"])
+        return outputs
 
     def _complete(self, program: Program, cells: Array) -> Outputs:
         tile, rows = self._tiles.largest, len(cells)
@@ -83,7 +98,7 @@ class Kernels:
                 functools.partial(self._gapped, self._graph.program(feeds, wanted)), extra
             )
             for wanted, extra in (
-                (_without(outputs, "responsibilities"), 0),
+                (_without(outputs, "responsibilities"), 1),
                 (outputs, mixture.components),
                 (outputs | {"imputed": imputed}, mixture.components + mixture.width),
             )
@@ -93,7 +108,13 @@ class Kernels:
         given = ~np.isnan(conditions)
         cells = np.where(given, conditions, values)
         known = ~np.isnan(cells)
-        return self.patterns.run(program, given, known, np.nan_to_num(cells), given, known & ~given)
+        scored = known & ~given
+        outputs = self.patterns.run(program, given, known, np.nan_to_num(cells), given, scored)
+        complete = np.count_nonzero(scored, axis=1) == self._mixture.width
+        self.health.count_gapped(known, complete, outputs)
+        if "responsibilities" not in outputs:  # Score. Only a whole row compares with the draws.
+            outputs["tail_prob"] = np.where(complete, self._tail.prob(outputs["log_prob"]), np.nan)
+        return outputs
 
     def _build_draws(self) -> None:
         mixture, graph = self._mixture, self._graph

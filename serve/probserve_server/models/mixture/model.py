@@ -52,6 +52,7 @@ class Mixture(Model):
 
     def warm_up(self) -> None:
         self._kernels.warm_up()
+        self.health = self._kernels.health
         gaps = self._nothing_given
         self.run(Call("", SAMPLE))
         self.run(Call("", SAMPLE, given=gaps))

@@ -15,6 +15,7 @@ from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
 from probserve_server.models.policy.decisions import describe_decisions
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
+from probserve_server.models.policy.health import PolicyHealth
 from probserve_server.models.policy.network import Activations, Network
 from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
 from probserve_server.models.rows import VALID, RowJob, RowKernel
@@ -46,6 +47,8 @@ class Policy(Model):
         }
         self.decisions = partial(describe_decisions, spec)
         self._build_kernels()
+        self.health = health = PolicyHealth(spec)
+        self._score.watch, self._sample.watch = health.watch_scores, health.watch_draws
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         observations = inputs.finite_matrix("given", call.given, self.spec.observations)

@@ -1,0 +1,65 @@
+"""Whether a mixture still fits: where callers' rows fall, beside where its own draws do."""
+
+import numpy as np
+
+from probserve_server.models.calls import Array, Outputs
+from probserve_server.models.health import Amounts, Groups, Health, Statistic
+from probserve_server.models.mixture.tail import Tail
+
+_TAIL = 0.01
+
+_CELLS = Statistic("mixture_cells", "Cells sent to be scored or assigned.")
+_MISSING = Statistic("mixture_missing_cells", "Those that were missing.")
+_COMPLETE = Statistic("mixture_complete_rows", "Rows with no gap and nothing given.")
+_IN_TAIL = Statistic("mixture_tail_rows", "Complete rows whose tail_prob is below 0.01.")
+_OCCUPANCY = Statistic(
+    "mixture_component_rows", "Complete rows by their likeliest component.", "component"
+)
+_WEIGHT = Statistic("mixture_component_weight", "The fitted weights.", "component", constant=True)
+_EXPECTED_OCCUPANCY = Statistic(
+    "mixture_expected_component_ratio",
+    "The model's own draws by their likeliest component.",
+    "component",
+    constant=True,
+)
+_EXPECTED_IN_TAIL = Statistic(
+    "mixture_expected_tail_ratio", "The share of its own draws in the tail.", constant=True
+)
+
+
+class MixtureHealth(Health):
+    def __init__(self, weights: Array, width: int, tail: Tail, draws: Outputs) -> None:
+        """`draws` has the `log_prob` and likeliest `component` of each draw behind `tail`."""
+        super().__init__()
+        self._width = width
+        self._tail = tail
+        self._components = groups = Groups(weights)
+        for statistic in (_CELLS, _MISSING, _COMPLETE, _IN_TAIL, _EXPECTED_IN_TAIL):
+            self.declare(statistic)
+        for statistic in (_OCCUPANCY, _WEIGHT, _EXPECTED_OCCUPANCY):
+            self.declare(statistic, groups.keys)
+        own = self._count_complete(draws["log_prob"], draws["component"])
+        self.add(
+            {
+                _WEIGHT: groups.count(np.arange(len(weights)), weights),
+                _EXPECTED_OCCUPANCY: own[_OCCUPANCY] / own[_COMPLETE],
+                _EXPECTED_IN_TAIL: own[_IN_TAIL] / own[_COMPLETE],
+            }
+        )
+        self.watch_complete = self.deferred(self._count_complete, "log_prob", "component")
+
+    def count_gapped(self, known: Array, complete: Array, outputs: Outputs) -> None:
+        """For a step that may have gaps. `known` marks its cells, and `complete` its rows."""
+        amounts = self._count_complete(
+            outputs["log_prob"][complete], outputs["component"][complete]
+        )
+        self.add(amounts | {_CELLS: known.size, _MISSING: known.size - np.count_nonzero(known)})
+
+    def _count_complete(self, log_probs: Array, components: Array) -> Amounts:
+        return {
+            _CELLS: len(log_probs) * self._width,
+            _COMPLETE: len(log_probs),
+            _IN_TAIL: np.count_nonzero(self._tail.prob(log_probs) < _TAIL),
+            # An impossible row has no component.
+            _OCCUPANCY: self._components.count(components[components >= 0]),
+        }
