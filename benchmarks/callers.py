@@ -14,15 +14,19 @@ Answer = dict[str, np.ndarray]
 AsyncCall = Callable[[np.ndarray], Awaitable[Answer]]
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
+INPUTS = {"policy": "given", "mixture": "values"}
 _STREAM_INFER = "/inference.GRPCInferenceService/ModelStreamInfer"
-_TYPES = {"FP32": np.float32, "FP64": np.float64, "INT64": np.int64}
+_TYPES = {"FP32": np.float32, "FP64": np.float64, "INT64": np.int64, "UINT64": np.uint64}
 
 _messages = grpc.protos("benchmarks/open_inference.proto")
 
 
 def infer_request(model: str, rows: np.ndarray) -> bytes:
+    """Every server takes the same bytes. For probserve, the input's name implies the method."""
     request = _messages.Request(model_name=model, raw_input_contents=[rows.tobytes()])
-    request.inputs.add(name="rows", datatype=f"FP{8 * rows.itemsize}", shape=rows.shape)
+    request.inputs.add(
+        name=INPUTS[model.partition("-")[0]], datatype=f"FP{8 * rows.itemsize}", shape=rows.shape
+    )
     return request.SerializeToString()
 
 

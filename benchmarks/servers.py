@@ -11,7 +11,7 @@ from pathlib import Path
 
 import grpc
 
-from benchmarks.callers import INFER, infer_request
+from benchmarks.callers import INFER, INPUTS, infer_request
 from benchmarks.processes import ROOT, SERVER_CORE, WORK, Running, module, started
 from benchmarks.workloads import COLUMNS, POLICY_SIZES, Inputs
 
@@ -79,9 +79,10 @@ def triton(port: int) -> Iterator[Server]:
 
 
 def _triton_config(name: str) -> str:
-    (dtype, width), outputs = _TRITON_TENSORS[name.partition("-")[0]]
+    model = name.partition("-")[0]
+    (dtype, width), outputs = _TRITON_TENSORS[model]
     lines = ['backend: "python"', "max_batch_size: 1024", "instance_group { kind: KIND_CPU }"]
-    lines.append(f'input {{ name: "rows" data_type: TYPE_{dtype} dims: {width} }}')
+    lines.append(f'input {{ name: "{INPUTS[model]}" data_type: TYPE_{dtype} dims: {width} }}')
     lines += [f'output {{ name: "{n}" data_type: TYPE_{t} dims: 1 }}' for n, t in outputs.items()]
     return "\n".join(lines + ["dynamic_batching { }"] * name.endswith("batched"))
 

@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from benchmarks import servers
-from benchmarks.callers import INFER, infer_request
+from benchmarks.callers import INFER, blocking_call, infer_request
 from benchmarks.load import Load
 from benchmarks.native import measure_native
 from benchmarks.processes import LOAD_CORE, module, run_for_json
 from benchmarks.report import Row, spread
 from benchmarks.servers import Server
 from benchmarks.workloads import Inputs
-from probserve._requests import Question
+from probserve._requests import RPCS, Question
 
 OURS = "probserve"
+OURS_OPEN = "probserve, Open Inference"
 _SECONDS = 1.2
 
 
@@ -43,12 +46,14 @@ class Setting:
 
     @property
     def name(self) -> str:
+        if (self.server, self.transport) == (OURS, "unary"):
+            return OURS_OPEN
         return (
             self.server + ", batched" * self.batched + ", one stream" * ("stream" in self.transport)
         )
 
     def suits(self, work: Work) -> bool:
-        if self.server == "empty grpc.aio":
+        if self.name in ("empty grpc.aio", OURS_OPEN):
             return work.native
         if "stream" in self.transport:
             return not (work.blocking or work.native) and (
@@ -64,6 +69,7 @@ POLICY_BLOCKING = Work("Policy, one blocking caller", "policy", 1, blocking=True
 POLICY_NATIVE = Work("Policy, 64 unary RPCs from h2load", "policy", 64, native=True)
 MIXTURE_MANY = Work("Mixture, 64 callers", "mixture", 64)
 MIXTURE_ONE = Work("Mixture, one caller", "mixture", 1)
+MIXTURE_NATIVE = Work("Mixture, 64 unary RPCs from h2load", "mixture", 64, native=True)
 MIXTURE_LARGE = Work("Mixture, 1,024 rows a call", "mixture", 1, rows=1024)
 WORKS = (
     POLICY_MANY,
@@ -72,11 +78,13 @@ WORKS = (
     POLICY_NATIVE,
     MIXTURE_MANY,
     MIXTURE_ONE,
+    MIXTURE_NATIVE,
     MIXTURE_LARGE,
 )
 
 SETTINGS = (
     Setting(OURS, transport=OURS),
+    Setting(OURS),
     *(
         Setting("Triton", batched, transport)
         for transport in ("unary", "triton-stream")
@@ -134,13 +142,23 @@ def measure(
             seconds,
         )
         return run_for_json(module("benchmarks.load", json.dumps(asdict(load))), LOAD_CORE)
-    rows = Inputs.make(work.model, work.rows).rows[0]
-    if setting.server != OURS:
-        return measure_native(server.address, server.pid, INFER, infer_request(model, rows))
-    request = Question("sample", model, None, rows, {}).request.SerializeToString()
-    return measure_native(
-        server.address, server.pid, "/probserve.v1.InferenceService/Sample", request
-    )
+    inputs = Inputs.make(work.model, work.rows)
+    rows = inputs.rows[0]
+    if setting.name == OURS:
+        return measure_native(server.address, server.pid, *_own_rpc(model, rows))
+    if setting.server != "empty grpc.aio":  # h2load reads no answer, so one is checked here.
+        inputs.check([0], [blocking_call("unary", server.address, model)(rows)])
+    return measure_native(server.address, server.pid, INFER, infer_request(model, rows))
+
+
+def _own_rpc(model: str, rows: np.ndarray) -> tuple[str, bytes]:
+    """The path and the request in probserve's own protocol."""
+    if model == "policy":
+        question = Question("sample", model, None, rows, {})
+    else:
+        question = Question("score", model, rows, None, {})
+    path = f"/probserve.v1.InferenceService/{RPCS[question.method]}"
+    return path, question.request.SerializeToString()
 
 
 def _print_all(work: Work, settings: dict[str, list[dict[str, float]]]) -> None:
@@ -151,7 +169,7 @@ def _print_all(work: Work, settings: dict[str, list[dict[str, float]]]) -> None:
 
 
 def _rows(figures: Figures, rounds: int) -> Iterator[Row]:
-    def against(work: Work, unit: str, *peers: str, **target: float) -> Row:
+    def against(work: Work, unit: str, *peers: str, ours: str = OURS, **target: float) -> Row:
         """Beside whichever setting of those peers is best by this measure."""
         series = {name: [f[unit] for f in found] for name, found in figures[work].items()}
         for values in series.values():  # A round that crashed counts as a typical one.
@@ -162,7 +180,8 @@ def _rows(figures: Figures, rounds: int) -> Iterator[Row]:
         best = (max if unit == "calls/s" else min)(
             names, key=lambda name: statistics.median(series[name])
         )
-        return Row(work.name, unit, series[OURS], best, series[best], **target)
+        title = work.name + ours.removeprefix(OURS)
+        return Row(title, unit, series[ours], best, series[best], **target)
 
     yield against(POLICY_MANY, "calls/s", at_least=3)
     yield against(POLICY_MANY, "cpu µs", at_most=0.5)
@@ -171,6 +190,9 @@ def _rows(figures: Figures, rounds: int) -> Iterator[Row]:
     yield against(POLICY_NATIVE, "calls/s", "KServe", "MLServer", at_least=1.5)
     yield against(POLICY_NATIVE, "calls/s", "empty", at_least=0.7)
     yield against(POLICY_NATIVE, "calls/s", "Triton")
+    for work in (POLICY_NATIVE, MIXTURE_NATIVE):
+        for peer in ("Triton", "KServe", "MLServer"):
+            yield against(work, "calls/s", peer, ours=OURS_OPEN)
     yield against(MIXTURE_MANY, "calls/s", at_least=3)
     yield against(MIXTURE_ONE, "calls/s", at_least=1.5)
     yield against(MIXTURE_LARGE, "calls/s", at_least=1.5)
