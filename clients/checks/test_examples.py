@@ -1,0 +1,50 @@
+"""The examples, run as their page says."""
+
+import json
+import shutil
+import sys
+
+from calls import run
+
+from tests.support.cases import ROOT
+from tests.support.server import wait_for
+
+EXAMPLES = ROOT / "examples"
+
+
+def example(name, server, *arguments):
+    command = (sys.executable, EXAMPLES / name, "--server", server.address, *map(str, arguments))
+    return run(*command).splitlines()
+
+
+def test_rescoring_corrects_what_only_sounds_alike(server):
+    lines = example("rescore.py", server)
+    assert lines[0] == "1 before: And God saw the light that it wars good"
+    assert [line.partition("after:  ")[2] for line in lines[1::2]] == [
+        "And God saw the light that it was good",
+        "And the king said unto his son",
+        "And they went down to the sea in ships",
+        "And he came into the house",
+    ]
+
+
+def test_the_planted_anomalies_are_flagged_and_no_others(server, tmp_path):
+    lines = example("anomalies.py", server, "--plot", tmp_path / "plot.png")
+    assert [line.split()[0] for line in lines[1:]] == ["a4", "b4", "c5"]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_log_values_a_version_that_never_drove(server, client, folder):
+    """The bounds are over four standard errors wide."""
+    second = shutil.copytree(folder / "models/cartpole/1", folder / "second")
+    manifest = json.loads((second / "model.json").read_text())
+    manifest["architecture"]["head"]["alpha"] *= 3
+    (second / "model.json").write_text(json.dumps(manifest))
+    (folder / "models/cartpole/config.toml").write_text("version = 1\nkeep = [2]")
+    second.rename(folder / "models/cartpole/2")
+    wait_for(lambda: [v.state for v in client.model("cartpole").versions] == ["serving"] * 2)
+
+    flags = ("--temperature", 6, "--candidate", "cartpole:2")
+    lines = example("cartpole.py", server, folder / "decisions", *flags)
+    driven, estimated, real = (float(line.split()[0]) for line in lines)
+    assert abs(estimated - real) < 1 < real - driven
