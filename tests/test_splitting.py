@@ -15,6 +15,7 @@ from tests.support.server import Server, cli, wait_for
 
 MODELS = ("small-lm", "pets", "mix-full", "policy", "arm")
 LIMITS = ("--max-call-rows", 200, "--max-message-bytes", 12_000)
+QUEUE = ("--max-queue-rows", 180, "--max-queue-bytes", 11_000)
 
 rng = np.random.default_rng(0)
 IDS = [rng.integers(2, 20, rng.integers(9)).tolist() for _ in range(150)]
@@ -54,7 +55,7 @@ def strict(tmp_path_factory, repository):
     root = tmp_path_factory.mktemp("strict")
     for name in MODELS:
         shutil.copytree(repository / name, root / name)
-    with Server("--models", root, "--poll", 0.02, *LIMITS) as server:
+    with Server("--models", root, "--poll", 0.02, *LIMITS, *QUEUE) as server:
         server.root = root
         yield server
 
@@ -99,6 +100,19 @@ def test_splitting_changes_no_result(strict, client, method, model, rows, option
         assert refusal(lambda: ask(whole))[0] is grpc.StatusCode.RESOURCE_EXHAUSTED
         assert_same(ask(splitting), wanted)
     assert_same(asyncio.run(ask_by_unary_rpcs()), wanted)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "given", "flag"),
+    [
+        ("policy", ACTIONS[:190], OBS[0], "queue-rows"),
+        ("mix-full", GAPS[:140], None, "queue-bytes"),
+    ],
+)
+def test_a_call_that_no_queue_could_hold(strict, splitting, client, model, rows, given, flag):
+    with Client(strict.address, split=False) as whole:
+        assert flag in refusal(lambda: whole.score(model, rows, given))[1]
+    assert_same(splitting.score(model, rows, given), client.score(model, rows, given))
 
 
 def test_a_generated_seed_replays_the_whole(splitting, client):

@@ -1,11 +1,13 @@
 """The TypeScript client: packed, installed in another project, type-checked there, and run."""
 
 import os
+import re
 import shutil
 
 import pytest
 from calls import CALLS, HERE, answers_of, assert_as_in_python, run
 
+from tests.support.cases import ROOT
 from tests.support.server import wait_for
 
 SOURCE = HERE.parent / "typescript"
@@ -32,6 +34,13 @@ def answers(project, server):
 @pytest.mark.parametrize("call", CALLS)
 def test_the_results_are_those_of_python_seeds_included(answers, client, call):
     assert_as_in_python(client, call, answers[call])
+
+
+def test_the_example_in_its_page_runs(project, server, client):
+    (code,) = re.findall(r"```ts\n(.*?)```", (ROOT / "docs/typescript.md").read_text(), re.DOTALL)
+    code = code.replace("localhost:50051", server.address)
+    printed = run("node", "--input-type=module", stdin=code, cwd=project).split()
+    assert printed == [token.text for token in client.stream_sample("lm", "And God said", seed=7)]
 
 
 def test_its_own_tests(project, server, guarded, folder):

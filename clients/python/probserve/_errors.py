@@ -8,7 +8,7 @@ import grpc
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # How the server and gRPC word a refusal for size. The refusal of a full queue has no first number.
-_OVER_LIMIT = re.compile(r"([\d,]+) (bytes|rows|tokens)[a-z ]*; the limit is ([\d,]+)")
+_OVER_LIMIT = re.compile(r"([\d,]+) (\w+)[a-z ]*; the limit is ([\d,]+)")
 _OVER_GRPC_LIMIT = re.compile(r"larger than max \((\d+) vs\. (\d+)\)")
 
 
