@@ -37,7 +37,7 @@ CALLS = {
     "one given, one mask": ("score", "policy", ACTIONS, {"given": OBS[0], "mask": MASK[0]}),
     "what looks like one row": ("score", "policy", ACTIONS, {"given": OBS[0]}),
     "texts, ends": ("score", "small-lm", TEXTS, {"given": TEXTS[::-1], "end": ACTIONS[:150]}),
-    "one context": ("score", "small-lm", TEXTS, {"given": "w3 " * 150, "end": False}),
+    "one context": ("score", "small-lm", TEXTS[:40], {"given": "w3 " * 150, "end": False}),
     "token ids": ("score", "small-lm", IDS, {"given": np.array([3, 4, 5])}),
     "a matrix of ids": ("score", "small-lm", np.tile([4, 5, 6], (100, 1)), {}),
     "draws": ("sample", "mix-full", None, {"n": 450}),

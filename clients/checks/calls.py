@@ -59,7 +59,7 @@ def answers_of(*command, **settings):
     return json.loads(run(*command, stdin=json.dumps(CALLS), **settings))
 
 
-def assert_as_in_python(client, name, found):
+def assert_as_in_python(client, name, found, bound=1e-6):
     method, model, arguments = CALLS[name]
     arguments = {
         field: TableRows(**value) if type(value) is dict and "table" in value else value
@@ -74,6 +74,6 @@ def assert_as_in_python(client, name, found):
         ):
             if np.asarray(expected).dtype.kind == "f":
                 assert np.shape(got) == expected.shape
-                assert_near(np.array(got, float), expected, 1e-6)
+                assert_near(np.array(got, float), expected, bound)
             else:
                 assert json.dumps(got) == json.dumps(np.asarray(expected).tolist()), field

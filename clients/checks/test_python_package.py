@@ -31,8 +31,10 @@ def test_it_needs_only_three_packages_and_ships_its_types(answers):
 
 @pytest.mark.parametrize("way", ["multiplex", "unary", "asyncio"])
 def test_it_answers_as_the_newest_dependencies_do(answers, client, way):
+    # Concurrent calls share batches, and then agree only within the bound for float32 models.
+    bound = 1e-4 if way == "asyncio" else 1e-6
     for call in CALLS:
-        assert_as_in_python(client, call, answers[way][call])
+        assert_as_in_python(client, call, answers[way][call], bound)
 
 
 def test_it_streams_splits_and_prints(answers, client):
