@@ -9,7 +9,7 @@ run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000
 	$(BIN)/probserve serve $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(ARGS)
 
 stress: .venv/has-test  ## The long checks: swaps, restarts, overload and S3.
 	$(BIN)/pytest stress --capture=no --timeout=1200 $(ARGS)

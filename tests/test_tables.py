@@ -156,7 +156,7 @@ def test_parquet_keeps_its_types(tmp_path):
     ("content", "flags", "cause"),
     [
         ("k,x\na,1\nb,2\na,3\n", ["--key", "k"], "is 'a' in rows 1 and 3"),
-        ("k,x\na,1\n,2\n", ["--key", "k"], "is empty in row 2"),
+        ("k,x\n,1\n,2\n", ["--key", "k"], "is '' in rows 1 and 2"),
         ("k,x\na,1.5\n", ["--key", "x"], "is float64 [1]"),
         ("k,x\na,1\n", ["--key", "id"], "has no column 'id'; it has k, x"),
         ("k,x\na,1\n", ["--array", "both=k,x"], "'k' is no column of numbers"),

@@ -165,5 +165,5 @@ def free_ports(count, also=0):
                 return False
             return True
 
-    ports = range(12_000 + os.getpid() % 8000, 22_000)
+    ports = range(12_000 + os.getpid() * 97 % 8000, 22_000)
     return list(itertools.islice((p for p in ports if is_free(p) and is_free(p + also)), count))

@@ -1,6 +1,7 @@
 """Feature tables, from a table file, an `.npz` or a VarFeeder folder."""
 
 import json
+import logging
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from probserve_server.readers import cells as arrow
 from probserve_server.readers.arrays import is_zip, read_npz
 from probserve_server.readers.columns import Choice, Column, place_of, read_columns
 from probserve_server.readers.sheets import open_sheet
+
+_log = logging.getLogger(__name__)
 
 Arrays = dict[str, Array]
 
@@ -136,9 +139,8 @@ def _with_stacks(
 
 def _check_key(what: str, cells: Array) -> None:
     keys = cells.tolist()
-    for gap in ("", None):
-        if gap in keys:
-            raise FileError(f"{what} is empty in row {keys.index(gap) + 1} of the data")
+    for gap in {"", None}.intersection(keys):
+        _log.warning("%s is empty in row %d of the data", what, keys.index(gap) + 1)
     value, count = Counter(keys).most_common(1)[0] if keys else ("", 0)
     if count > 1:
         first = keys.index(value)
