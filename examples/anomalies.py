@@ -25,7 +25,8 @@ with Client(arguments.server) as client:
     draws = client.sample(model, n=10_000, seed=0).values
 
     # A density over three cells cannot be compared with one over four. So each row is ranked
-    # among the model's own draws with the same cells left out.
+    # among the model's own draws with the same cells left out. For complete rows, `score`
+    # gives this as `tail_prob`.
     gaps = table[names].isna().to_numpy()
     for pattern in np.unique(gaps, axis=0):
         rows = (gaps == pattern).all(axis=1)

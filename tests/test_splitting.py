@@ -29,6 +29,7 @@ PETS = pd.DataFrame({"species": rng.choice(["cat", "dog", None], 450), "weight":
 CALLS = {
     "rows": ("score", "mix-full", GAPS, {}),
     "rows and their given": ("score", "mix-full", GAPS, {"given": np.where(GAPS, np.nan, GAPS)}),
+    "gaps in some pieces": ("score", "mix-full", np.r_[np.nan_to_num(GAPS), GAPS[:9]], {}),
     "a large answer": ("responsibilities", "mix-full", GAPS[:150], {"impute": True}),
     "a frame": ("responsibilities", "pets", PETS, {"impute": True}),
     "a spare column": ("score", "pets", {**PETS, "source": "shelter"}, {}),
