@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INFERENCE_STUBS := serve/probserve_server/rpc/open_inference
 export PYTHON
 
 .PHONY: demo-models run test stress fuzz bench lint format stubs constraints clean
@@ -33,16 +34,17 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/buf lint
 	$(BIN)/buf breaking --against protos/released.binpb
-	rm -rf build/stubs && scripts/generate-stubs build/stubs
+	rm -rf build/stubs && scripts/generate-stubs build/stubs build/stubs/inference
 	diff --recursive --exclude=__init__.py --exclude=__pycache__ \
 		build/stubs/probserve/v1 clients/python/probserve/v1
+	for stub in build/stubs/inference/*; do diff $$stub $(INFERENCE_STUBS) || exit 1; done
 
 format: .venv/has-lint
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
 stubs:  ## After a change to protos/.
-	scripts/generate-stubs clients/python
+	scripts/generate-stubs clients/python $(INFERENCE_STUBS)
 
 constraints:  ## Pin the newest releases that pyproject.toml allows.
 	$(PYTHON) -m venv --clear build/pins
