@@ -12,6 +12,8 @@ from probserve_server.errors import FileError
 MAX_BYTES = 1 << 30
 """The most that a part of a model file may expand to."""
 
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
 
 class Archive:
     def __init__(self, source: Path | bytes) -> None:
@@ -39,5 +41,5 @@ class Archive:
         try:
             with zipfile.ZipFile(file) as archive:
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except _ZIP_ERRORS as error:
             raise FileError(f"the zip is damaged or cut short ({error})") from None

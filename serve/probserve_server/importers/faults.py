@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 
 from probserve_server.errors import FileError
 
 # What a missing field, or one of the wrong type or shape, raises where it is first used.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, MemoryError)
+# The last two come from NumPy, for a damaged `.npy` header.
+_MALFORMED = (
+    LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError,
+    MemoryError, SyntaxError, TokenError,
+)  # fmt: skip
 
 
 @contextmanager
