@@ -38,7 +38,7 @@ def write_small_models(folder: Path) -> None:
     """`.npz` files for the peers, and the same weights as a repository for probserve."""
     from probserve_server.bundle.manifest import Provenance
     from probserve_server.bundle.writing import Draft, publish
-    from probserve_server.importers.mixture import import_mixture
+    from probserve_server.importers.mixture.importing import import_mixture
     from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
 
     folder.mkdir(parents=True, exist_ok=True)

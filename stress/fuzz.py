@@ -19,8 +19,8 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.bundle.config import parse_config
     from probserve_server.cli.settings import DEMO
     from probserve_server.errors import Failure
-    from probserve_server.importers.mixture import import_mixture
-    from probserve_server.importers.normalization import read_normalization
+    from probserve_server.importers.mixture.importing import import_mixture
+    from probserve_server.importers.policy.normalization import read_normalization
     from probserve_server.limits import Limits
     from probserve_server.models.base import ColumnShape
     from probserve_server.models.lm.vocabulary import Vocabulary

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from probserve_server.bundle.writing import prune, publish
-from probserve_server.importers.mixture import import_mixture
+from probserve_server.importers.mixture.importing import import_mixture
 from tests.support.server import Server, wait_for
 from tests.support.traffic import Traffic
 

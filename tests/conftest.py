@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from probserve import Client
-from probserve_server.bundle import layout
 from probserve_server.cli.settings import DEMO
 from tests.support import cases, synthetic
-from tests.support.server import Server, cli, wait_for
+from tests.support.server import Server, cli
+from tests.support.serving import wait_until_served
 
 
 def _import_reference_cases(models):
@@ -95,8 +95,7 @@ def served(repository, client):
 
     def make(name, *command):
         result = cli(*command, "--to", repository / name)
-        newest = max(layout.versions(repository / name))
-        wait_for(lambda: any((m.name, m.version) == (name, newest) for m in client.models()))
+        wait_until_served(client, repository, name)
         return result
 
     return make

@@ -8,7 +8,7 @@ import pytest
 
 from probserve_server.bundle import writing
 from probserve_server.cli.settings import DEMO
-from probserve_server.importers.mixture import import_mixture
+from probserve_server.importers.mixture.importing import import_mixture
 from tests.support import cases
 from tests.support.server import cli
 
@@ -30,7 +30,7 @@ def edit_weights(change):
 
 
 def test_the_demo_models_are_intact_and_small():
-    assert cli("inspect", DEMO).output.count("/1: ") == 3
+    assert cli("inspect", DEMO).output.count("/1: ") == 4
     assert sum(path.stat().st_size for path in DEMO.rglob("*")) < 4_000_000
 
 

@@ -193,14 +193,15 @@ def module_with_shadows(folder):
     return [folder, *flags], gaussian(actor(ROWS), actor.log_std)
 
 
-def named_variables(folder):
+def named_variables(folder, *flags):
     layer, shadow = Normed(4, 3), Normed(4, 3)
     arrays = {
         f"pi/dense/{name}{suffix}": getattr(source, name.lower()).numpy()
         for source, suffix in ((layer, ""), (shadow, "/ExponentialMovingAverage"))
         for name in "Vgb"
     }
-    return [write_checkpoint(folder / "model", arrays)], categorical(shadow(ROWS))
+    source = write_checkpoint(folder / "model", arrays)
+    return [source, *flags], categorical((shadow if flags else layer)(ROWS))
 
 
 MODELS = {
@@ -218,6 +219,7 @@ MODELS = {
     "checkpoint-twin": averaged_twin,
     "checkpoint-module": module_with_shadows,
     "checkpoint-tf1": named_variables,
+    "checkpoint-tf1-ema": lambda folder: named_variables(folder, "--weights=ema"),
 }
 
 

@@ -18,9 +18,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from probserve_server.errors import FileError
-from probserve_server.importers import pickles
-from probserve_server.importers.inert import Instance, Name
-from probserve_server.importers.pickles import is_pickle, parse_pickle, read_pickle
+from probserve_server.importers.sources import pickles
+from probserve_server.importers.sources.inert import Instance, Name
+from probserve_server.importers.sources.pickles import is_pickle, parse_pickle, read_pickle
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 CUBE = np.arange(24.0).reshape(2, 3, 4)

@@ -1,6 +1,6 @@
 """Adding models to the session's server, which polls its repository."""
 
-from probserve import Error
+from probserve_server.bundle import layout
 from tests.support.server import cli, wait_for
 
 
@@ -8,12 +8,9 @@ def serve_imports(client, repository, kind, imports):
     """`imports` maps each model's name to its source and flags. Returns once all are serving."""
     for name, arguments in imports.items():
         cli("import", kind, *arguments, "--to", repository / name)
-    for name in imports:
-        wait_for(lambda name=name: _is_serving(client, name), 120)
+    wait_until_served(client, repository, *imports)
 
 
-def _is_serving(client, name):
-    try:
-        return any(version.state == "serving" for version in client.model(name).versions)
-    except Error:
-        return False
+def wait_until_served(client, repository, *names):
+    newest = {(name, max(layout.versions(repository / name))) for name in names}
+    wait_for(lambda: newest <= {(model.name, model.version) for model in client.models()}, 120)

@@ -14,7 +14,7 @@ from probserve_server.cli.parameters import PATH, Command, FiniteRange, devices_
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.fit.lm.corpus import read_corpus
 from probserve_server.fit.lm.recipe import PRESETS, Recipe
-from probserve_server.importers.checkpoint import source_name
+from probserve_server.importers.sources.checkpoint import source_name
 
 if TYPE_CHECKING:
     from probserve_server.fit.lm.run import Report, Run

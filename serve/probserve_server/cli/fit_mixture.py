@@ -20,7 +20,7 @@ from probserve_server.cli.parameters import (
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.errors import SetupError
 from probserve_server.fit.mixture.settings import Covariance, Settings, parse_settings
-from probserve_server.importers.checkpoint import source_name
+from probserve_server.importers.sources.checkpoint import source_name
 
 if TYPE_CHECKING:
     from probserve_server.fit.mixture.dataset import Dataset

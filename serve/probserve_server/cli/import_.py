@@ -6,24 +6,28 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from probserve_server.cli.parameters import PATH, assignment, comma_list
+from probserve_server.cli.import_table import table
+from probserve_server.cli.output import note
+from probserve_server.cli.parameters import PATH, comma_list, named_lists
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
 from probserve_server.importers.lm import Weights, import_lm
-from probserve_server.importers.mixture import import_mixture
-from probserve_server.importers.options import PolicyOptions
-from probserve_server.importers.policy import import_policy
+from probserve_server.importers.mixture.importing import import_mixture
+from probserve_server.importers.policy.importing import import_policy
+from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.models.policy.spec import ACTIVATIONS
 
 _source = click.argument("source", type=PATH)
 _weights = click.option(
-    "--weights", type=click.Choice(["ema", "raw"]), help="[default: ema, if the source has them]"
+    "--weights",
+    type=click.Choice(["ema", "raw"]),
+    help="[default: ema if the source has them, but raw for a TF1 policy]",
 )
 
 
-@click.group("import")
+@click.group("import", commands=[table])
 def import_group() -> None:
-    """Turn a trained model into a bundle."""
+    """Turn a trained model, or a feature table, into a bundle."""
 
 
 @import_group.command()
@@ -67,7 +71,7 @@ def lm(
     context = click.get_current_context()
     for name in () if watching else ("keep", "poll"):
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
-            raise click.UsageError(f"--{name} goes with --watch")
+            note(f"--{name} has no effect without --watch")
     if watching:
         watch(source, to, publish_one, keep, poll)
     else:
@@ -79,17 +83,21 @@ def lm(
 @to_option
 @click.option("--columns", metavar="A,B,C", callback=comma_list(str), help="Names for the columns.")
 @click.option(
-    "--labels", multiple=True, metavar="COLUMN=A,B,C", help="Labels for a named categorical column."
+    "--labels",
+    multiple=True,
+    metavar="COLUMN=A,B,C",
+    callback=named_lists,
+    help="Labels for a named categorical column.",
 )
-def mixture(source: Path, to: Path, columns: list[str] | None, labels: tuple[str, ...]) -> None:
+def mixture(
+    source: Path, to: Path, columns: list[str] | None, labels: dict[str, list[str]]
+) -> None:
     """Import a mixture.
 
     SOURCE is a scikit-learn mixture (joblib, pickle or skops), an .npz of weights, means and
     covariances, or JSON of [mean log-likelihood, weights, components].
     """
-    pairs = (assignment(text, "--labels", "COLUMN=A,B,C") for text in labels)
-    by_column = {name: [label.strip() for label in text.split(",")] for name, text in pairs}
-    publish(lambda: import_mixture(source, columns, by_column), to)
+    publish(lambda: import_mixture(source, columns, labels), to)
 
 
 @import_group.command()

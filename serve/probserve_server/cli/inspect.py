@@ -10,12 +10,13 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.cli.output import Records
 from probserve_server.cli.parameters import PATH
 from probserve_server.errors import FileError
-from probserve_server.importers import chains, lm
-from probserve_server.importers.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
+from probserve_server.importers import lm
 from probserve_server.importers.detect import import_any
-from probserve_server.importers.formats import identify
-from probserve_server.importers.options import NeedsFlag
-from probserve_server.importers.variables import Variables, checkpoint_variables
+from probserve_server.importers.policy import chains
+from probserve_server.importers.policy.options import NeedsFlag
+from probserve_server.importers.policy.variables import Variables, checkpoint_variables
+from probserve_server.importers.sources.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
+from probserve_server.importers.sources.formats import identify
 from probserve_server.models.base import Spec
 from probserve_server.models.kinds import read_spec
 

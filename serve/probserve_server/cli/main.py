@@ -13,7 +13,6 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 import probserve
 from probserve_server.cli.fit import fit
 from probserve_server.cli.import_ import import_group
-from probserve_server.cli.import_table import table
 from probserve_server.cli.inspect import inspect
 from probserve_server.cli.models import models
 from probserve_server.cli.responsibilities import responsibilities
@@ -21,8 +20,6 @@ from probserve_server.cli.sample import sample
 from probserve_server.cli.score import score
 from probserve_server.cli.serve import serve
 from probserve_server.errors import Failure
-
-import_group.add_command(table)
 
 
 class _Group(click.Group):

@@ -15,8 +15,8 @@ from probserve_server.bundle import layout, writing
 from probserve_server.cli.parameters import FILE, PATH, Command, assignment
 from probserve_server.cli.settings import DEMO, Settings
 from probserve_server.errors import FileError
-from probserve_server.importers.checkpoint import is_checkpoint
 from probserve_server.importers.detect import import_any
+from probserve_server.importers.sources.checkpoint import is_checkpoint
 from probserve_server.limits import Limits
 from probserve_server.runtime.bucket import BucketRepository
 from probserve_server.runtime.repository import LocalRepository, Repository

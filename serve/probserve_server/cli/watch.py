@@ -10,7 +10,7 @@ from pathlib import Path
 from probserve_server.bundle import layout, writing
 from probserve_server.bundle.reading import read_manifest
 from probserve_server.errors import FileError
-from probserve_server.importers.checkpoint import find_prefix, source_name
+from probserve_server.importers.sources.checkpoint import find_prefix, source_name
 
 _log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Foreign formats into bundles, one file each. No code in a model file is ever run."""
+"""Foreign formats into bundles. No code in a model file is ever run."""

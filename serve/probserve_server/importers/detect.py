@@ -4,11 +4,12 @@ from pathlib import Path
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers import checkpoint, lm
-from probserve_server.importers.formats import MIXTURES, Format, identify
-from probserve_server.importers.mixture import import_mixture
-from probserve_server.importers.options import NeedsFlag, PolicyOptions
-from probserve_server.importers.policy import import_policy
+from probserve_server.importers import lm
+from probserve_server.importers.mixture.importing import import_mixture
+from probserve_server.importers.policy.importing import import_policy
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.sources import checkpoint
+from probserve_server.importers.sources.formats import MIXTURES, Format, identify
 
 
 def import_any(path: Path) -> Draft:

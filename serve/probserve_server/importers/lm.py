@@ -8,9 +8,9 @@ import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.checkpoint import Checkpoint, open_checkpoint
+from probserve_server.importers.sources.checkpoint import Checkpoint, open_checkpoint
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.spec import SOFTMAX_CHUNK, VOCABULARY, LayerSpec, LmSpec
+from probserve_server.models.lm.spec import VOCABULARY, LayerSpec, LmSpec, softmax_pieces
 from probserve_server.readers.vocabulary import read_vocabulary
 
 Weights = Literal["ema", "raw"]
@@ -39,9 +39,7 @@ def import_lm(source: Path, vocab: Path | None = None, weights: Weights | None =
         }
         tensors["embedding"] = _unshard(checkpoint, "model/emb", spec.words)
         tensors["softmax.bias"] = checkpoint.weight(_BIAS)
-        softmax = _unshard(checkpoint, "model/softmax_w", spec.words)
-        for index, start in enumerate(range(0, spec.words, SOFTMAX_CHUNK)):
-            tensors[f"softmax.weights.{index}"] = softmax[start : start + SOFTMAX_CHUNK]
+        tensors |= softmax_pieces(_unshard(checkpoint, "model/softmax_w", spec.words))
         provenance = checkpoint.provenance(
             weights="ema" if averages else "raw", averaged=tuple(averages)
         )

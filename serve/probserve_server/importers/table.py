@@ -15,7 +15,7 @@ from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers import varfeeder
-from probserve_server.importers.checkpoint import source_name
+from probserve_server.importers.sources.checkpoint import source_name
 from probserve_server.models.calls import Array
 from probserve_server.models.features import storage
 from probserve_server.models.features.spec import STRING, VALUES, TableSpec

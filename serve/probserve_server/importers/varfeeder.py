@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.checkpoint import open_checkpoint
-from probserve_server.importers.inert import Instance, full_name
-from probserve_server.importers.pickles import read_pickle
+from probserve_server.importers.sources.checkpoint import open_checkpoint
+from probserve_server.importers.sources.inert import Instance, full_name
+from probserve_server.importers.sources.pickles import read_pickle
 from probserve_server.models.calls import Array
 
 _META = "feeder_meta.pkl"
@@ -34,7 +34,7 @@ def read_varfeeder(source: Path) -> tuple[dict[str, Array], dict[str, Any]]:
         for name in map(str, names):
             if name not in checkpoint.shapes:
                 raise FileError(f"{checkpoint.prefix} lacks {name!r}, which {_META} lists")
-        arrays = {name: checkpoint._read(name) for name in names}
+        arrays = {name: checkpoint.read(name) for name in names}
     return arrays, {str(k): _plain(v, f"{folder / _META}: {k}") for k, v in values.items()}
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.keras_graph import WEIGHT_NORM, Layer
-from probserve_server.importers.networks import LINEAR, Dense, weight_normalised
+from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Layer
+from probserve_server.importers.policy.networks import LINEAR, Dense, weight_normalised
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import ACTIVATIONS
 

@@ -11,8 +11,8 @@ from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.reading import require_finite
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.normalization import Statistics, read_normalization
-from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.normalization import Statistics, read_normalization
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import Activation, PolicySpec
 

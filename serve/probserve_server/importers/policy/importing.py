@@ -4,13 +4,13 @@ from pathlib import Path
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers import agents, checkpoint_policy, keras_policy, sb2, sb3
-from probserve_server.importers.checkpoint import open_checkpoint
-from probserve_server.importers.faults import reading
-from probserve_server.importers.formats import MIXTURES, Format, identify
-from probserve_server.importers.keras_files import read_keras
-from probserve_server.importers.options import PolicyOptions
-from probserve_server.importers.variables import checkpoint_variables
+from probserve_server.importers.policy import agents, checkpoint_policy, keras_policy, sb2, sb3
+from probserve_server.importers.policy.keras_files import read_keras
+from probserve_server.importers.policy.options import PolicyOptions
+from probserve_server.importers.policy.variables import checkpoint_variables
+from probserve_server.importers.sources.checkpoint import open_checkpoint
+from probserve_server.importers.sources.faults import reading
+from probserve_server.importers.sources.formats import MIXTURES, Format, identify
 
 _AGENT_READERS = {
     Format.SB3: sb3.read_agent,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.importers.inert import Instance
+from probserve_server.importers.sources.inert import Instance
 from probserve_server.models.calls import Array
 
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.archives import MAX_BYTES, Archive
-from probserve_server.importers.inert import Instance, full_name, short_name
-from probserve_server.importers.pickles import parse_pickle
+from probserve_server.importers.sources.archives import MAX_BYTES, Archive
+from probserve_server.importers.sources.inert import Instance, full_name, short_name
+from probserve_server.importers.sources.pickles import parse_pickle
 from probserve_server.models.calls import Array
 
 _TYPES = {"FloatStorage": "f4", "DoubleStorage": "f8", "HalfStorage": "f2", "LongStorage": "i8"}

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from probserve_server.errors import FileError
-from probserve_server.importers.archives import MAX_BYTES
-from probserve_server.importers.inert import Instance, Name
-from probserve_server.importers.pickled_values import BUILDERS, array_from, build_values
+from probserve_server.importers.sources.archives import MAX_BYTES
+from probserve_server.importers.sources.inert import Instance, Name
+from probserve_server.importers.sources.pickled_values import BUILDERS, array_from, build_values
 
 PERSISTENT_ID = "pickle.persistent_id"
 """The name of a record that stands for something stored outside the pickle."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from probserve_server.errors import FileError
-from probserve_server.importers.keras_files import Place
+from probserve_server.importers.policy.keras_files import Place
 
 Config = dict[str, Any]
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.agents import ONLY_MLP, Agent, Settings
-from probserve_server.importers.archives import Archive
-from probserve_server.importers.inert import Instance, Name, full_name, short_name
-from probserve_server.importers.networks import Dense, Network, Nonlinearity
-from probserve_server.importers.torch_files import read_state_dict
+from probserve_server.importers.policy.agents import ONLY_MLP, Agent, Settings
+from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity
+from probserve_server.importers.sources.archives import Archive
+from probserve_server.importers.sources.inert import Instance, Name, full_name, short_name
+from probserve_server.importers.sources.torch_files import read_state_dict
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import Activation
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers import keras_layers
-from probserve_server.importers.keras_files import KerasFile
-from probserve_server.importers.keras_graph import WEIGHT_NORM, Graph, Layer, read_graph
-from probserve_server.importers.keras_layers import Affine, Function, Step
-from probserve_server.importers.networks import LINEAR, Dense, Network, policy_draft
-from probserve_server.importers.normalization import Statistics
-from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy import keras_layers
+from probserve_server.importers.policy.keras_files import KerasFile
+from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Graph, Layer, read_graph
+from probserve_server.importers.policy.keras_layers import Affine, Function, Step
+from probserve_server.importers.policy.networks import LINEAR, Dense, Network, policy_draft
+from probserve_server.importers.policy.normalization import Statistics
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import NormalizationSpec
 

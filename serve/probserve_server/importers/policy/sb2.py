@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.agents import ONLY_MLP, Agent, Settings
-from probserve_server.importers.archives import Archive
-from probserve_server.importers.inert import Name, full_name, short_name
-from probserve_server.importers.networks import Dense, Network, Nonlinearity
-from probserve_server.importers.pickles import read_pickle
+from probserve_server.importers.policy.agents import ONLY_MLP, Agent, Settings
+from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity
+from probserve_server.importers.sources.archives import Archive
+from probserve_server.importers.sources.inert import Name, full_name, short_name
+from probserve_server.importers.sources.pickles import read_pickle
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import ACTIVATIONS
 

@@ -1,15 +1,18 @@
 """A file's weights by name, with their moving averages, where nothing describes the network."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from probserve_server.bundle.manifest import Provenance
 from probserve_server.errors import FileError
-from probserve_server.importers import shadows
-from probserve_server.importers.checkpoint import Checkpoint
-from probserve_server.importers.object_graph import model_variables
+from probserve_server.importers.policy import shadows
+from probserve_server.importers.policy.object_graph import model_variables
+from probserve_server.importers.sources.checkpoint import Checkpoint
 from probserve_server.models.calls import Array
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,16 @@ class Variables:
     """Averages whose variable is not known."""
     labels: dict[str, str] = field(default_factory=dict)
     """Of an object checkpoint: the name that the program gave each variable."""
+    raw_by_default: bool = False
+    """For TensorFlow 1, where an average may be no more than a trainer's target network."""
 
     def choose_averages(self, layers: Sequence[Sequence[str]], wanted: str | None) -> list[str]:
         """Which variables of these layers to replace by their averages."""
-        if wanted == "raw":
-            return []
         used = {name for layer in layers for name in layer}
+        if wanted is None and self.raw_by_default and used & self.averages.keys():
+            _log.warning("%s has moving averages, which --weights ema would use", self.path)
+        if wanted == "raw" or (wanted is None and self.raw_by_default):
+            return []
         shapes = {self.shapes[name] for name in used - self.averages.keys()}
         if doubtful := [name for name in self.unpaired if self.read(name).shape in shapes]:
             raise FileError(
@@ -52,8 +59,8 @@ def checkpoint_variables(checkpoint: Checkpoint) -> Variables:
     origin = (checkpoint.prefix, checkpoint.provenance())
     graph = checkpoint.object_graph()
     if graph is None:
-        shapes = checkpoint.shapes
-        return Variables(*origin, shapes, checkpoint.weight, shadows.pair_by_suffix(shapes))
+        pairs = shadows.pair_by_suffix(checkpoint.shapes)
+        return Variables(*origin, checkpoint.shapes, checkpoint.weight, pairs, raw_by_default=True)
     found = [v for v in model_variables(graph) if "float" in checkpoint.types.get(v.key, "")]
     keys = {v.name: v.key for v in found}
     labels = {v.name: v.label for v in found}

@@ -5,11 +5,11 @@ from enum import StrEnum
 from pathlib import Path
 
 from probserve_server.errors import FileError
-from probserve_server.importers.archives import Archive
-from probserve_server.importers.checkpoint import is_checkpoint
-from probserve_server.importers.faults import reading
-from probserve_server.importers.inert import short_name
-from probserve_server.importers.pickles import is_pickle, read_pickle
+from probserve_server.importers.sources.archives import Archive
+from probserve_server.importers.sources.checkpoint import is_checkpoint
+from probserve_server.importers.sources.faults import reading
+from probserve_server.importers.sources.inert import short_name
+from probserve_server.importers.sources.pickles import is_pickle, read_pickle
 
 RESULT_FILE = "result.json"
 _MODEL_SUFFIXES = (".zip", ".pkl", ".pickle", ".joblib", ".skops", ".keras", ".h5")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.importers.archives import Archive
-from probserve_server.importers.inert import Instance
+from probserve_server.importers.sources.archives import Archive
+from probserve_server.importers.sources.inert import Instance
 
 
 def read_skops(path: Path) -> object:

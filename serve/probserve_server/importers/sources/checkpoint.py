@@ -42,13 +42,13 @@ class Checkpoint:
         if not self.types[name].startswith(("float", "bfloat")):
             raise FileError(f"{self.prefix}: {name} is {self.types[name]}; expected floats")
         with np.errstate(over="ignore"):
-            array = self._read(name).astype(np.float32, copy=False)
+            array = self.read(name).astype(np.float32, copy=False)
         require_finite(f"{self.prefix}: {name}", array)
         return array
 
     def step(self) -> int | None:
         for name, shape in self.shapes.items():
-            if _STEP.search(name) and not shape and (step := self._read(name)) >= 0:
+            if _STEP.search(name) and not shape and (step := self.read(name)) >= 0:
                 return int(step)
         return _step_in_name(self.prefix)
 
@@ -62,7 +62,8 @@ class Checkpoint:
             source=source_name(self.prefix), format=self.format, step=self.step(), **more
         )
 
-    def _read(self, name: str) -> Array:
+    def read(self, name: str) -> Array:
+        """A variable in its own type."""
         with _tensorflow_errors(self.prefix):
             return np.asarray(self._reader.get_tensor(name))
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from probserve_server.importers.formats import holds_statistics
-from probserve_server.importers.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.sources.formats import holds_statistics
 
 _log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from probserve_server.bundle import manifest
 from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.checkpoint import source_name
-from probserve_server.importers.covariances import gaussian_factor
-from probserve_server.importers.faults import reading
-from probserve_server.importers.formats import MIXTURES, Format, Source, identify
-from probserve_server.importers.mixture_parts import Factor, Parts
-from probserve_server.importers.pickles import read_pickle
-from probserve_server.importers.sklearn import estimator_parts
-from probserve_server.importers.skops import read_skops
+from probserve_server.importers.mixture.covariances import gaussian_factor
+from probserve_server.importers.mixture.parts import Factor, Parts
+from probserve_server.importers.mixture.sklearn import estimator_parts
+from probserve_server.importers.sources.checkpoint import source_name
+from probserve_server.importers.sources.faults import reading
+from probserve_server.importers.sources.formats import MIXTURES, Format, Source, identify
+from probserve_server.importers.sources.pickles import read_pickle
+from probserve_server.importers.sources.skops import read_skops
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
 from probserve_server.models.mixture.spec import CategoricalSpec, MixtureSpec

@@ -11,11 +11,16 @@ import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers import chains
-from probserve_server.importers.chains import Chain, Layer
-from probserve_server.importers.networks import Dense, Network, policy_draft, weight_normalised
-from probserve_server.importers.options import NeedsFlag, PolicyOptions
-from probserve_server.importers.variables import Variables
+from probserve_server.importers.policy import chains
+from probserve_server.importers.policy.chains import Chain, Layer
+from probserve_server.importers.policy.networks import (
+    Dense,
+    Network,
+    policy_draft,
+    weight_normalised,
+)
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.variables import Variables
 from probserve_server.models.calls import Array
 
 _log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.covariances import gaussian_factor
-from probserve_server.importers.inert import Instance, full_name, short_name
-from probserve_server.importers.mixture_parts import Parts
+from probserve_server.importers.mixture.covariances import gaussian_factor
+from probserve_server.importers.mixture.parts import Parts
+from probserve_server.importers.sources.inert import Instance, full_name, short_name
 from probserve_server.models.calls import Array
 from probserve_server.readers.arrays import finite_numbers
 

@@ -1,0 +1,1 @@
+"""Mixtures, from scikit-learn, JSON and `.npz`. `importing` is the way in."""

@@ -1,0 +1,1 @@
+"""Policies, from checkpoints, Keras and Stable-Baselines. `importing` is the way in."""
