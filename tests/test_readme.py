@@ -1,14 +1,16 @@
-"""The README's calls work as shown."""
+"""The README's commands and calls work as shown."""
 
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
 import pytest
 
 from tests.support.cases import ROOT, assert_near
+from tests.support.server import Server, cli
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
@@ -21,6 +23,35 @@ def blocks(language, server):
 def test_the_python_example_prints_what_is_shown(server, capsys):
     exec(blocks("python", server)[0])
     assert capsys.readouterr().out == blocks("text", server)[0]
+
+
+def test_serving_your_own_model(tmp_path, monkeypatch):
+    (script,) = re.findall(r"```sh\n(probserve .*?)```", README, re.DOTALL)
+    *making, serving, scoring = (
+        shlex.split(line, comments=True)[1:] for line in script.splitlines()
+    )
+    for folder in ("tests", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    for command in making:
+        cli(*command)
+    with Server(*serving[1:]) as server:
+        assert cli("models", "--server", server.address).stdout.count(",serving,") == len(making)
+        scored = cli(*scoring, "--server", server.address).stdout.splitlines()
+    assert scored[0].startswith("log_prob,")
+    assert len(scored) == len((ROOT / scoring[-1]).read_text().splitlines())
+
+
+def test_every_link_between_pages_leads_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]
+    for page in pages:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, (page.name, path, anchor)
 
 
 @pytest.mark.skipif(

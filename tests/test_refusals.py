@@ -93,7 +93,7 @@ INVALID = [
     ("sample", "pets", {"given": {"wieght": 1}}, "unknown column 'wieght'"),
     ("sample", "pets", {"given": {"species": ["cat", "dodo"]}}, "given: row 1 has probability 0"),
     ("score", "pets", {"values": [1, 2], "given": [NAN, 2]}, "given: row 0 has probability 0"),
-    ("score", "lm", {"values": [[1, 2], [4003]]}, "values: row 1, token 0 is 4003; .* 0 to 4002"),
+    ("score", "lm", {"values": [[1, 2], [5000]]}, "values: row 1, token 0 is 5000; .* 0 to 4999"),
     ("score", "lm", {"values": [1, -2]}, "values: row 0, token 1 is -2"),
     ("score", "lm", {"values": bytearray(b"And")}, "values: got bytearray"),
     ("score", "lm", {"values": [1.5]}, "values: row 0, token 0 is 1.5"),

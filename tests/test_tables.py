@@ -157,12 +157,13 @@ def test_parquet_keeps_its_types(tmp_path):
     [
         ("k,x\na,1\nb,2\na,3\n", ["--key", "k"], "is 'a' in rows 1 and 3"),
         ("k,x\n,1\n,2\n", ["--key", "k"], "is '' in rows 1 and 2"),
-        ("k,x\na,1.5\n", ["--key", "x"], "is float64 [1]"),
+        (pd.DataFrame({"x": [1.5]}).to_parquet(), ["--key", "x"], "is float64 [1]"),
         ("k,x\na,1\n", ["--key", "id"], "has no column 'id'; it has k, x"),
         ("k,x\na,1\n", ["--array", "both=k,x"], "'k' is no column of numbers"),
         ("x,X\n1,2\n", [], "two columns named 'x'"),
         ("page,2015,2016\na,1,2\nb,3,4\n", [], "add --header or --no-header"),
     ],
+    ids=range(7),
 )
 def test_a_table_that_cannot_be_stored_leaves_nothing(tmp_path, content, flags, cause):
     result = cli("import", "table", "-", "--to", tmp_path / "m", *flags, stdin=content, ok=False)
