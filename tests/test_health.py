@@ -97,6 +97,7 @@ def test_a_mixture_counts_components_gaps_and_its_tail(client, server):
     assert found["cells",] == 340 * FULL.width
     assert found["missing_cells",] == np.isnan(gapped).sum()
     assert found["complete_rows",] == len(complete) > 300
+    assert changes.before["expected_tail_ratio",] == 0.01
     assert found["tail_rows",] == (special.logsumexp(joint, axis=1) < cut).sum() > 20
     for k, weight in enumerate(FULL.weights):
         assert found["component_rows", str(k)] == (joint.argmax(axis=1) == k).sum()

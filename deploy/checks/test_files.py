@@ -68,8 +68,8 @@ def test_the_dockerfile_passes_hadolint():
     run("hadolint", "Dockerfile")
 
 
-def test_the_compose_file_fits_its_schema_and_mounts_what_exists():
-    run("check-jsonschema", "--builtin-schema", "vendor.compose-spec", "compose.yaml")
+def test_the_compose_file_is_valid_and_mounts_what_exists():
+    run("docker-compose", "config", "--quiet")
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].values()
     sources = [mount.split(":")[0] for service in services for mount in service.get("volumes", [])]
     assert sources and all((ROOT / source).is_file() for source in sources)

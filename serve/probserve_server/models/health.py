@@ -15,7 +15,8 @@ from probserve_server.models.calls import Array, Outputs
 
 _MOST_GROUPS = 32
 # NumPy takes as long to count one row as to count hundreds, so small steps wait for company.
-_BACKLOG_ROWS = 256
+_BACKLOG_ROWS = 2048
+_BACKLOG_STEPS = 128
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class _Backlog:
         arrays = [outputs[name] for name in self._names]
         self._steps.append(arrays)
         self._rows += len(arrays[0])
-        if self._rows >= _BACKLOG_ROWS:
+        if self._rows >= _BACKLOG_ROWS or len(self._steps) >= _BACKLOG_STEPS:
             self._rows = 0
             self.settle()
 

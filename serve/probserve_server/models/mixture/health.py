@@ -32,7 +32,7 @@ class MixtureHealth(Health):
         """`draws` has the `log_prob` and likeliest `component` of each draw behind `tail`."""
         super().__init__()
         self._width = width
-        self._tail = tail
+        self._edge = tail.edge(_TAIL)
         self._components = groups = Groups(weights)
         for statistic in (_CELLS, _MISSING, _COMPLETE, _IN_TAIL, _EXPECTED_IN_TAIL):
             self.declare(statistic)
@@ -59,7 +59,7 @@ class MixtureHealth(Health):
         return {
             _CELLS: len(log_probs) * self._width,
             _COMPLETE: len(log_probs),
-            _IN_TAIL: np.count_nonzero(self._tail.prob(log_probs) < _TAIL),
+            _IN_TAIL: np.count_nonzero(log_probs <= self._edge),
             # An impossible row has no component.
             _OCCUPANCY: self._components.count(components[components >= 0]),
         }

@@ -20,3 +20,7 @@ class Tail:
     def prob(self, log_probs: Array) -> Array:
         """For each of `log_probs`, the share of the draws that score lower."""
         return self._levels.searchsorted(log_probs) / DRAWS
+
+    def edge(self, share: float) -> float:
+        """The highest log-probability whose `prob` is below `share`."""
+        return float(self._levels[round(share * DRAWS) - 1])
