@@ -75,9 +75,9 @@ def test_a_full_queue_shows_its_depth_and_counts_what_it_sheds(server, client):
         for _ in range(5):
             tokens = client.stream_sample("wide-lm", n=100_000, max_tokens=1)
             next(streams.enter_context(contextlib.closing(tokens)))
-        for n in (1, 100_001):  # The second is too large for any queue, which is not shedding.
+        for length in (1, 100_001):  # The second is refused for its size, which is not shedding.
             with pytest.raises(Error):
-                client.sample("wide-lm", n=n, max_tokens=1)
+                client.sample("wide-lm", max_tokens=length)
         depth = [read(name) for name in ("queue_calls", "queue_rows", "queue_fullness_ratio")]
         assert depth == [5, 500_000, 1]
     assert read("shed_calls_total") == shed + 1
