@@ -45,7 +45,7 @@ def run(rounds: int) -> list[Row]:
     ):
         for _ in range(rounds):
             _record(found, _two_cores(server, client))
-    return list(_rows(found))
+    return [*_speed_rows(found), *_memory_rows(found), *_scaling_rows(found)]
 
 
 def _record(found: Series, figures: dict[str, float]) -> None:
@@ -177,8 +177,7 @@ def _two_cores(server: Server, client: probserve.Client) -> dict[str, float]:
     return figures
 
 
-def _rows(found: Series) -> Iterator[Row]:
-    weights = (MODELS / "lm/1/weights.safetensors").stat().st_size / _GB
+def _speed_rows(found: Series) -> Iterator[Row]:
     gigaflops = 2 * SENTENCES * TOKENS * WORDS * 512 / 1e9
     ours, blas, plain = (
         [gigaflops / s for s in found[name]] for name in ("score", "blas", "tensorflow")
@@ -203,6 +202,10 @@ def _rows(found: Series) -> Iterator[Row]:
         found["1 stream"],
         at_least=6,
     )
+
+
+def _memory_rows(found: Series) -> Iterator[Row]:
+    weights = (MODELS / "lm/1/weights.safetensors").stat().st_size / _GB
     for name, work in (("load", "loading"), ("largest", "the largest calls")):
         yield Row(
             f"LM peak memory, {work}",
@@ -220,6 +223,9 @@ def _rows(found: Series) -> Iterator[Row]:
         [1.3 * weights + 1],
         at_most=1,
     )
+
+
+def _scaling_rows(found: Series) -> Iterator[Row]:
     yield Row(
         "Policy beside a saturated LM, two cores",
         "p99 µs",

@@ -181,6 +181,12 @@ def test_numeric_labels_in_a_file(call):
     assert "expected one of 1, 2, 3" in call("score", "classes", stdin="4,0\n", ok=False).stderr
 
 
+def test_an_npy_holds_codes_even_if_the_labels_are_numbers(call, tmp_path):
+    np.save(tmp_path / "rows.npy", rows := np.array([[4.0, 0], [4.0, 1]]))
+    result = call("score", "classes", tmp_path / "rows.npy")
+    assert_near(column(result, "log_prob"), PETS.log_prob(rows), 1e-9)
+
+
 def test_contexts_pair_line_by_line_in_batches_that_fit(call, client, tmp_path):
     contexts = ["", *["the " * 400] * 300]
     (tmp_path / "given").write_text("\n".join(contexts))

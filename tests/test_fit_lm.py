@@ -130,7 +130,7 @@ def library_step(values, batch, recipe):
 
 
 def test_a_step_follows_the_recipe(folder):
-    recipe = Recipe(**SIZES, keep=1)
+    recipe = Recipe(**SIZES, keep_prob=1)
     corpus = read_corpus(folder / "train", None, recipe)
     spec, random = recipe.architecture(len(corpus.vocabulary.words)), np.random.default_rng(0)
     values = initial_values(spec, recipe) | {"step": np.array([50_000])}

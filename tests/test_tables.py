@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from probserve import Client, Error, TableRows
 from probserve_server.bundle.reading import Bundle
-from probserve_server.models.features.storage import StoredArray
 from probserve_server.models.kinds import read_spec
+from probserve_server.models.table.storage import StoredArray
 from tests.support import cases
 from tests.support.cases import assert_near
 from tests.support.server import cli
@@ -78,6 +78,21 @@ def test_text_from_a_table_on_both_sides(client):
 def test_an_array_of_one_axis_is_a_number_a_row(client):
     result = client.score("mix-one-column", TableRows("kennel", "weight", indices=[0, 2]))
     assert_near(result.log_prob, client.score("mix-one-column", [3.5, 18.25]).log_prob, 1e-9)
+
+
+def test_dates_as_keys(client, served, tmp_path):
+    days = pd.to_datetime(["2026-01-02", "2026-01-03"])
+    pd.DataFrame({"day": days, "x": [1.0, 2.0]}).to_parquet(tmp_path / "t")
+    served("daily", "import", "table", tmp_path / "t", "--key", "day")
+    wanted = client.score("mix-one-column", [2.0]).log_prob
+    for key in ("2026-01-03", days[1], days[1:], days[1].date(), days.to_numpy("M8[ns]")[1:]):
+        result = client.score("mix-one-column", TableRows("daily", "x", keys=key))
+        assert_near(result.log_prob, wanted, 1e-9)
+
+
+def test_a_mixture_is_given_only_its_own_columns_of_a_table(client):
+    drawn = client.sample("pets", TableRows("kennel", keys="007"), seed=1)
+    assert drawn.values.tolist() == [[3.5, 0]]
 
 
 def test_a_new_version_is_named_in_the_answer(client, served, tmp_path):

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from probserve_server.errors import OverLimit
 
+# Released clients split a call by the numbers in its refusal, so every refusal for size keeps the
+# form "N units; the limit is M".
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -4,6 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import grpc
+
+from probserve._errors import Error
 from probserve.v1 import models_pb2
 
 
@@ -75,6 +78,16 @@ class ModelInfo:
     versions: tuple[VersionInfo, ...]
     error: str
 
+    def serving(self, reference: str) -> VersionInfo:
+        """The version that answers `reference`, if this is what `Client.model` gave for it."""
+        for version in self.versions:
+            if version.state == "serving" and (":" in reference or version.version == self.version):
+                return version
+        if any(version.state == "loading" for version in self.versions):
+            raise Error(grpc.StatusCode.UNAVAILABLE, f"model {self.name!r} is still loading")
+        reason = next((version.error for version in self.versions if version.error), self.error)
+        raise Error(grpc.StatusCode.NOT_FOUND, f"{reference!r} is not serving: {reason}")
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -86,7 +99,8 @@ class Stats:
 
 def read_model(model: models_pb2.Model) -> ModelInfo:
     versions = tuple(_read_version(version) for version in model.versions)
-    kind = next((version.kind for version in versions if version.kind), "")
+    default_first = sorted(versions, key=lambda version: version.version != model.default_version)
+    kind = next((version.kind for version in default_first if version.kind), "")
     return ModelInfo(model.name, model.default_version, kind, versions, model.error)
 
 

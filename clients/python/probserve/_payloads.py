@@ -149,7 +149,9 @@ def _write_table_rows(payload: Payload, field: str, rows: TableRows) -> None:
             raise invalid(f"{field}: got indices of {indices.dtype}; expected whole numbers")
         message.indices.extend(indices.tolist())
     if rows.keys is not None:
-        message.keys.extend(map(str, np.atleast_1d(np.asarray(rows.keys, object))))
+        is_dates = getattr(getattr(rows.keys, "dtype", None), "kind", "") == "M"
+        keys = np.asarray(rows.keys, None if is_dates else object)
+        message.keys.extend(map(str, np.atleast_1d(keys)))
 
 
 def _is_missing(cell: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import grpc
 import numpy as np
 
-from probserve._descriptions import ModelInfo, VersionInfo
+from probserve._descriptions import ModelInfo
 from probserve._errors import Error, TooLarge
 from probserve._pieces import Cutter, Piece
 from probserve._requests import Question
@@ -70,7 +70,7 @@ class Split:
 
     def plan(self, model: ModelInfo) -> None:
         """Starts from the first row, with the version that the caller's name stands for now."""
-        version = _serving(model, self.model)
+        version = model.serving(self.model)
         self._pinned = f"{model.name}:{version.version}"
         self._cutter = Cutter(self._question.method, self._question.request, version)
         if (refusal := self._refusal) is not None:
@@ -142,16 +142,6 @@ class Split:
             self.needs_model = True
         else:
             raise Error(error.code, _reworded(error.message, piece, self._cutter.rows)) from None
-
-
-def _serving(model: ModelInfo, reference: str) -> VersionInfo:
-    for version in model.versions:
-        if version.state == "serving" and (":" in reference or version.version == model.version):
-            return version
-    if any(version.state == "loading" for version in model.versions):
-        raise Error(grpc.StatusCode.UNAVAILABLE, f"model {model.name!r} is still loading")
-    reason = next((version.error for version in model.versions if version.error), model.error)
-    raise Error(grpc.StatusCode.NOT_FOUND, f"{reference!r} has no version to serve: {reason}")
 
 
 def _fitting(cost: int, refusal: TooLarge) -> int:

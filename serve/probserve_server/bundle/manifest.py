@@ -47,6 +47,12 @@ class Provenance(Record):
     created: str = ""
 
 
+def source_name(path: Path) -> str:
+    """The file and its folder. Every caller can see it, so the rest of the path is left out."""
+    name = "/".join(path.absolute().parts[1:][-2:])
+    return name.encode(errors="replace").decode()
+
+
 class Manifest(Record):
     format: Literal[1]
     kind: str

@@ -25,14 +25,10 @@ _BATCH_SIZE = 40_000  # Numbers or characters, well within a server's default li
 def served_version(client: probserve.Client, model: str) -> tuple[str, probserve.VersionInfo]:
     """`name:3` for what `model` means now, so that one version answers a whole file."""
     info = client.model(model)
-    versions = [v for v in info.versions if ":" in model or v.version == info.version]
-    serving = [version for version in versions if version.state == "serving"]
-    if not serving:
-        reason = next((v.error for v in info.versions if v.error), info.error or "it is loading")
-        raise FileError(f"{model} is not serving: {reason}")
-    if not serving[0].methods:
+    version = info.serving(model)
+    if not version.methods:
         raise FileError(f"{model} is a feature table; expected a model")
-    return f"{info.name}:{serving[0].version}", serving[0]
+    return f"{info.name}:{version.version}", version
 
 
 def read_rows(

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
 from probserve_server.cli.output import note, progress, working
 from probserve_server.cli.parameters import PATH, Command, FiniteRange, devices_option
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.fit.lm.corpus import read_corpus
 from probserve_server.fit.lm.recipe import PRESETS, Recipe
-from probserve_server.importers.sources.checkpoint import source_name
 
 if TYPE_CHECKING:
     from probserve_server.fit.lm.run import Report, Run
@@ -31,7 +31,7 @@ _RECIPE: dict[str, tuple[Any, str]] = {
     "batch": (_SIZE, "Streams of text in a step, over all devices."),
     "unroll": (_SIZE, "Words that a step reads from each stream."),
     "samples": (_SIZE, "Negative words in the sampled softmax."),
-    "keep": (FiniteRange(0, 1, min_open=True), "The share of numbers that dropout keeps."),
+    "keep_prob": (FiniteRange(0, 1, min_open=True), "The share of numbers that dropout keeps."),
     "rate": (FiniteRange(0, min_open=True), "Adagrad's learning rate."),
     "seed": (click.IntRange(0, 2**63 - 1), "Fixes the start, the order and the noise."),
 }

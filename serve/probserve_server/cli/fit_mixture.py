@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 import numpy as np
 
+from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
 from probserve_server.cli.output import Records, note, progress, working
 from probserve_server.cli.parameters import (
@@ -20,7 +21,6 @@ from probserve_server.cli.parameters import (
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.errors import SetupError
 from probserve_server.fit.mixture.settings import Covariance, Settings, parse_settings
-from probserve_server.importers.sources.checkpoint import source_name
 
 if TYPE_CHECKING:
     from probserve_server.fit.mixture.dataset import Dataset
@@ -42,7 +42,7 @@ def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
     if path and (path.suffix.lower() not in _PICTURES or not path.parent.is_dir()):
         raise click.BadParameter(f"expected a {', '.join(_PICTURES)} file in a folder that exists")
     if path and not find_spec("matplotlib"):
-        raise SetupError("--plot needs the `plot` extra: pip install 'probserve[plot]'")
+        raise SetupError("--plot needs the `plot` extra: pip install '.[plot]'")
     return path
 
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from probserve_server.bundle import layout, writing
+from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.reading import read_manifest
 from probserve_server.errors import FileError
-from probserve_server.importers.sources.checkpoint import find_prefix, source_name
+from probserve_server.importers.sources.checkpoint import find_prefix
 
 _log = logging.getLogger(__name__)
 

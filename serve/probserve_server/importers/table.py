@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from probserve_server.bundle import manifest
-from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers import varfeeder
-from probserve_server.importers.sources.checkpoint import source_name
 from probserve_server.models.calls import Array
-from probserve_server.models.features import storage
-from probserve_server.models.features.spec import STRING, VALUES, TableSpec
+from probserve_server.models.table import storage
+from probserve_server.models.table.spec import STRING, VALUES, TableSpec
 from probserve_server.readers import cells as arrow
 from probserve_server.readers.arrays import is_zip, read_npz
 from probserve_server.readers.columns import Choice, Column, place_of, read_columns

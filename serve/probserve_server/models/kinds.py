@@ -17,8 +17,8 @@ KINDS = {
     "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
     "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
     "table": (
-        f"{__package__}.features.spec:TableSpec",
-        f"{__package__}.features.table:FeatureTable",
+        f"{__package__}.table.spec:TableSpec",
+        f"{__package__}.table.model:FeatureTable",
     ),
 }
 

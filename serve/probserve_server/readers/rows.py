@@ -1,6 +1,7 @@
 """A table's rows as the numbers that a given model takes, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ def read_rows(
     If `partial`, a named column that the file lacks is all gaps.
     """
     with open_sheet(path, len(columns)) as sheet:
-        places, width, start = _find_columns(sheet, columns, partial)
+        places, width, start, by_name = _find_columns(sheet, columns, partial)
+        if not (by_name or isinstance(sheet, TextSheet)):  # As in any array, numbers are codes.
+            columns = [replace(column, labels=()) for column in columns]
         numbers = None
         for chunk in sheet.chunks(Layout(list(places.values()), width, start)):
             numbers = numbers or Numbers(chunk.columns)
@@ -39,8 +42,8 @@ def read_rows(
 
 def _find_columns(
     sheet: Sheet, columns: Sequence[ColumnShape], partial: bool
-) -> tuple[dict[int, int], int, int]:
-    """The place of each of the model's columns that the file has, the width, and the start."""
+) -> tuple[dict[int, int], int, int, bool]:
+    """The places of the model's columns, the width, the start, and whether names found them."""
     if isinstance(sheet, TextSheet):
         header = header_for_model(sheet.sample, sheet.name, columns)
         if isinstance(header, int):
@@ -56,10 +59,10 @@ def _find_columns(
     wanted = {plain(column.name) for column in columns}
     if columns[0].name and (any(headings) or wanted <= set(names)):
         partial = partial and {plain(heading) for heading in headings} - {""} <= wanted
-        return _by_name(names, where, columns, partial), len(headings), start
+        return _by_name(names, where, columns, partial), len(headings), start, True
     if not isinstance(sheet, TextSheet) and len(headings) != len(columns):
         raise FileError(f"{where} has {len(headings)} columns; expected {len(columns)}")
-    return {place: place for place in range(len(columns))}, len(columns), start
+    return {place: place for place in range(len(columns))}, len(columns), start, False
 
 
 def _by_name(

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from probserve.v1 import models_pb2
-from probserve_server.models.features.table import FeatureTable
+from probserve_server.models.table.model import FeatureTable
 from probserve_server.runtime.catalog import Catalog, Entry, Serving
 
 

@@ -59,20 +59,7 @@ class Handlers:
     def _handler(
         self, service: ServiceDescriptor, method: MethodDescriptor, servicer: object, public: bool
     ) -> Any:
-        if method.client_streaming:
-            shape, make, run = (
-                "bidi_stream",
-                grpc.stream_stream_rpc_method_handler,
-                _Rpc.bidirectional,
-            )
-        elif method.server_streaming:
-            shape, make, run = (
-                "server_stream",
-                grpc.unary_stream_rpc_method_handler,
-                _Rpc.server_stream,
-            )
-        else:
-            shape, make, run = "unary", grpc.unary_unary_rpc_method_handler, _Rpc.unary
+        shape, make, run = _form(method)
         series = RpcSeries(self._metrics, shape, service.full_name, method.name)
         rpc = _Rpc(
             method, getattr(servicer, method.name), series, self._origin if self._tokens else None
@@ -160,3 +147,12 @@ class _Rpc:
     def _serialize(self, response: Any) -> bytes:
         self._series.sent.inc()
         return response.SerializeToString()  # type: ignore[no-any-return]
+
+
+def _form(method: MethodDescriptor) -> tuple[str, Any, Any]:
+    """Its `grpc_type`, gRPC's maker of its handler, and how to run it."""
+    if method.client_streaming:
+        return "bidi_stream", grpc.stream_stream_rpc_method_handler, _Rpc.bidirectional
+    if method.server_streaming:
+        return "server_stream", grpc.unary_stream_rpc_method_handler, _Rpc.server_stream
+    return "unary", grpc.unary_unary_rpc_method_handler, _Rpc.unary

@@ -53,7 +53,7 @@ class BucketRepository:
                 name, *parts = key.removeprefix(self._path + "/").split("/")
                 if all(map(layout.is_name, (name, *parts))):
                     models[name][tuple(parts)] = details
-            listings = {name: self._list(name, models[name]) for name in sorted(models)}
+            listings = {name: self._list(models[name]) for name in sorted(models)}
         return {name: listing for name, listing in listings.items() if listing.candidates}
 
     def fetch(self, candidate: Candidate) -> None:
@@ -74,7 +74,7 @@ class BucketRepository:
         for folder in set(self._cache.glob(f"{_COPY_PREFIX}*")) - {c.folder for c in wanted}:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _list(self, name: str, objects: Objects) -> Listing:
+    def _list(self, objects: Objects) -> Listing:
         files = defaultdict(list)
         for parts, details in sorted(objects.items()):
             if len(parts) == 2 and (number := layout.version_number(parts[0])):

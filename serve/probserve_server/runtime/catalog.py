@@ -100,6 +100,7 @@ class Catalog:
         if not colon:
             return NotFound(f"model {name!r} has no version to serve: {entry.error}")
         served = ", ".join([*map(str, sorted(entry.serving)), *entry.labels]) or "none"
+        # A client that splits a call knows by these words that its version was retired.
         return NotFound(
             f"model {name!r} serves no version or label {choice[:130]!r}; it serves: {served}"
         )

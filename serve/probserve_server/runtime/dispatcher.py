@@ -13,7 +13,7 @@ from probserve_server.errors import (
 )
 from probserve_server.limits import Limits
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call, Outputs, TableRows
-from probserve_server.models.features.table import FeatureTable
+from probserve_server.models.table.model import FeatureTable
 from probserve_server.runtime.catalog import Catalog
 from probserve_server.runtime.lane import Lane
 from probserve_server.runtime.ticket import Outcome, Ticket

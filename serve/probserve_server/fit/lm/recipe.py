@@ -18,7 +18,7 @@ class Recipe:
     batch: int = 32
     unroll: int = 20
     samples: int = 512
-    keep: float = 0.9
+    keep_prob: float = 0.9
     rate: float = 0.2
     seed: int = 0
 

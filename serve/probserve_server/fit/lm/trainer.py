@@ -135,11 +135,13 @@ class Trainer:
 
     def _dropout(self, tensor: Tensor, depth: int) -> Tensor:
         recipe = self._recipe
-        if recipe.keep == 1:
+        if recipe.keep_prob == 1:
             return tensor
         seed = tf.stack([recipe.seed, self._variables[STEP][0] * (recipe.layers + 1) + depth])
         noise = tf.random.stateless_uniform([recipe.unroll, recipe.batch, tensor.shape[2]], seed)
-        return tensor * (tf.cast(self._own(noise) < recipe.keep, tf.float32) / recipe.keep)
+        return tensor * (
+            tf.cast(self._own(noise) < recipe.keep_prob, tf.float32) / recipe.keep_prob
+        )
 
 
 def _words_by_matrix(batch: Batch) -> dict[str, Tensor]:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from probserve_server.bundle import manifest
-from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.mixture.covariances import gaussian_factor
 from probserve_server.importers.mixture.parts import Factor, Parts
 from probserve_server.importers.mixture.sklearn import estimator_parts
-from probserve_server.importers.sources.checkpoint import source_name
 from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.formats import MIXTURES, Format, Source, identify
 from probserve_server.importers.sources.pickles import read_pickle

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.agent_statistics import find_statistics
 from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity, policy_draft
 from probserve_server.importers.policy.options import PolicyOptions
-from probserve_server.importers.sources.checkpoint import source_name
 from probserve_server.importers.sources.formats import Source
 from probserve_server.importers.sources.inert import Instance, short_name
 from probserve_server.importers.sources.pickles import parse_pickle

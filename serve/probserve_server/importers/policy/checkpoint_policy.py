@@ -1,6 +1,5 @@
 """Policies from files of named weights, such as TensorFlow checkpoints, and the user's flags."""
 
-import itertools
 import logging
 import re
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from probserve_server.importers.policy.networks import (
     policy_draft,
     weight_normalised,
 )
-from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
 from probserve_server.importers.policy.variables import Variables
 from probserve_server.models.calls import Array
 
@@ -41,7 +40,6 @@ def import_variables(variables: Variables, options: PolicyOptions) -> Draft:
     log_std = _find_log_std(variables, layers, options)
     critic = _named_chain(layers, options.value_layers, "--value-layers")
     actor = _named_chain(layers, options.layers, "--layers") or _find_actor(layers, critic, log_std)
-    _check_critic(critic, actor)
     _check_plain_layers(variables, actor + critic, log_std)
     if not options.layers:
         _check_nothing_is_skipped(variables, layers, log_std)
@@ -107,11 +105,7 @@ def _find_log_std(
         names = f"{variable}/{variables.labels.get(variable, '')}"
         if _LOOKS_LIKE_LOG_STD.search(names) and not _is_statistic(variable, layers):
             scope = variable.rpartition("/")[0]
-            suspect = scope if scope in layers else variable
-            raise NeedsFlag(
-                f"{suspect} looks like a Gaussian policy's log standard deviation; "
-                f"if it is, add --log-std {suspect}, and if not, --categorical"
-            )
+            raise maybe_log_std(scope if scope in layers else variable)
     return None
 
 
@@ -129,14 +123,7 @@ def _named_chain(layers: dict[str, Layer], names: list[str] | None, flag: str) -
             raise FileError(
                 f"{flag}: there is no layer {name!r}; the layers are {', '.join(layers)}"
             )
-    chain = tuple(layers[name] for name in names or ())
-    for before, after in itertools.pairwise(chain):
-        if before.outputs != after.inputs:
-            raise FileError(
-                f"{flag}: {before.name} gives {before.outputs} numbers, "
-                f"but {after.name} takes {after.inputs}"
-            )
-    return chain
+    return tuple(layers[name] for name in names or ())
 
 
 def _find_actor(layers: dict[str, Layer], critic: Chain, log_std: Layer | str | None) -> Chain:
@@ -152,14 +139,6 @@ def _find_actor(layers: dict[str, Layer], critic: Chain, log_std: Layer | str | 
         "the layers do not form one chain. Name the policy's with --layers, "
         f"and any critic's with --value-layers. Candidates:{listing or ' none'}"
     )
-
-
-def _check_critic(critic: Chain, actor: Chain) -> None:
-    if critic and (critic[0].inputs, critic[-1].outputs) != (actor[0].inputs, 1):
-        raise FileError(
-            f"--value-layers: {chains.describe(critic)} is no critic; "
-            f"expected {actor[0].inputs} inputs, as the policy has, and 1 output"
-        )
 
 
 def _check_plain_layers(variables: Variables, used: Chain, log_std: Layer | str | None) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.variables import Variables
 from probserve_server.importers.sources.archives import MAX_BYTES, Archive
-from probserve_server.importers.sources.checkpoint import source_name
 from probserve_server.importers.sources.formats import Format, Source
 from probserve_server.models.calls import Array
 

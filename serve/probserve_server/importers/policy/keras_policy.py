@@ -15,7 +15,7 @@ from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Graph, La
 from probserve_server.importers.policy.keras_layers import Affine, Function, Step
 from probserve_server.importers.policy.networks import LINEAR, Dense, Network, policy_draft
 from probserve_server.importers.policy.normalization import Statistics
-from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import NormalizationSpec
 
@@ -136,10 +136,7 @@ def _assign_roles(outputs: list[Output], options: PolicyOptions) -> Network:
     free = [output for output in outputs if output not in (log_std, critic, actor)]
     for output in () if log_std or options.categorical else outputs:
         if _LOOKS_LIKE_LOG_STD.search(name := output.layers[-1].name):
-            raise NeedsFlag(
-                f"{name} looks like a Gaussian policy's log standard deviation; "
-                f"if it is, add --log-std {name}, and if not, --categorical"
-            )
+            raise maybe_log_std(name)
     if actor is None:
         actor, critic = _guess_roles(free, critic, log_std)
     if unused := [str(output) for output in free if output not in (actor, critic)]:

@@ -69,7 +69,7 @@ def weight_normalised(name: str, direction: Array, gain: Array) -> Array:
 def policy_draft(network: Network, options: PolicyOptions, provenance: Provenance) -> Draft:
     """Applies `alpha`, `normalize` and the action bounds. The other options are the reader's."""
     actor, critic = network.actor, network.critic
-    _check_sizes(actor, critic)
+    check_sizes(actor, critic)
     tensors: dict[str, Array] = {}
     if network.log_std is None:
         head = _categorical_head(actor[-1], options)
@@ -93,7 +93,7 @@ def policy_draft(network: Network, options: PolicyOptions, provenance: Provenanc
     return Draft("policy", spec, provenance, tensors | (statistics.tensors() if statistics else {}))
 
 
-def _check_sizes(actor: list[Dense], critic: list[Dense]) -> None:
+def check_sizes(actor: list[Dense], critic: list[Dense]) -> None:
     for before, after in (*itertools.pairwise(actor), *itertools.pairwise(critic)):
         if before.outputs != after.inputs:
             raise FileError(

@@ -12,6 +12,13 @@ class NeedsFlag(FileError):
     """The source leaves something open, and the message names the flag that settles it."""
 
 
+def maybe_log_std(name: str) -> NeedsFlag:
+    return NeedsFlag(
+        f"{name} looks like a Gaussian policy's log standard deviation; "
+        f"if it is, add --log-std {name}, and if not, --categorical"
+    )
+
+
 @dataclass(frozen=True)
 class PolicyOptions:
     """Each field is the flag of the same name."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.agents import ONLY_MLP, Agent, Settings
-from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity
+from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity, check_sizes
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.inert import Name, full_name, short_name
 from probserve_server.importers.sources.pickles import read_pickle
@@ -119,11 +119,10 @@ def _names(depths: Depths, is_gaussian: bool) -> Iterator[str]:
 def _fits(tensors: dict[str, Array]) -> bool:
     try:
         network = _network(tensors)
+        check_sizes(network.actor, network.critic)
     except (FileError, ValueError):
         return False
-    pairs = (*itertools.pairwise(network.actor), *itertools.pairwise(network.critic))
-    same_inputs = network.actor[0].inputs == network.critic[0].inputs
-    return same_inputs and all(before.outputs == after.inputs for before, after in pairs)
+    return True
 
 
 def _network(tensors: dict[str, Array]) -> Network:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.bundle.manifest import Provenance
+from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.reading import require_finite
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array
@@ -66,12 +66,6 @@ class Checkpoint:
         """A variable in its own type."""
         with _tensorflow_errors(self.prefix):
             return np.asarray(self._reader.get_tensor(name))
-
-
-def source_name(path: Path) -> str:
-    """The file and its folder. Every caller can see it, so the rest of the path is left out."""
-    name = "/".join(path.absolute().parts[1:][-2:])
-    return name.encode(errors="replace").decode()
 
 
 @contextmanager

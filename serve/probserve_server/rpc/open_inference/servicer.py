@@ -46,4 +46,8 @@ class OpenInferenceServicer:
             call = codec.read_call(method, request)
         except Exception as error:
             raise self._native.dispatcher.refusal(request.model_name, method, error) from None
-        return codec.write_response(request, await self._native.run(call, context))
+        outputs = await self._native.run(call, context)
+        try:
+            return codec.write_response(request, outputs)
+        except Failure as error:  # Only its results tell which outputs a call has.
+            raise self._native.dispatcher.refusal(request.model_name, method, error) from None

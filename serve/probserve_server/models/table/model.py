@@ -1,5 +1,6 @@
 """A feature table, resident beside the models. It answers no method itself."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +11,8 @@ from probserve_server.limits import Limits
 from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import Array, Call, Columns, Payload, TableRows, Texts
-from probserve_server.models.features.spec import STRING, VALUES, TableSpec
-from probserve_server.models.features.storage import StoredArray
+from probserve_server.models.table.spec import STRING, VALUES, TableSpec
+from probserve_server.models.table.storage import StoredArray
 
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
@@ -101,17 +102,29 @@ class FeatureTable(Model):
                 f"{field}: array {array.spec.name!r} has {array.spec.shape[0]:,} rows and the key "
                 f"{self.spec.key!r} has {len(self._rows_by_key):,}; use indices"
             )
+        keys, dtype = wanted.keys, self._arrays[self.spec.key].spec.dtype
+        if dtype.startswith("datetime"):
+            keys = [_as_stored(key, dtype) for key in keys]
         try:
-            return np.array([self._rows_by_key[key] for key in wanted.keys])
+            return np.array([self._rows_by_key[key] for key in keys])
         except KeyError as error:
             key = error.args[0]
             raise NotFound(
-                f"{field}: row {wanted.keys.index(key)} names the key {key[:130]!r}, "
+                f"{field}: row {keys.index(key)} names the key {key[:130]!r}, "
                 f"which table {wanted.table!r} does not have"
             ) from None
 
     def _names(self) -> str:
         return ", ".join(list(self._arrays)[:40])
+
+
+def _as_stored(moment: str, dtype: str) -> str:
+    """A date or time in any of ISO's forms, spelled as the table spells its own."""
+    with suppress(ValueError, OverflowError):
+        exact = np.datetime64(moment)
+        if exact == (stored := exact.astype(dtype)):
+            return str(stored)
+    return moment
 
 
 def _index(key: StoredArray) -> dict[str, int]:

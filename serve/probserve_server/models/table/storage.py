@@ -7,7 +7,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array, Texts
-from probserve_server.models.features.spec import STRING, ArraySpec
+from probserve_server.models.table.spec import STRING, ArraySpec
 
 
 def store(index: int, array: Array) -> dict[str, Array]:
