@@ -61,3 +61,20 @@ def test_two_workers_train_the_language_model_of_one(tmp_path):
     one, two = (load_file(tmp_path / name / "1/weights.safetensors") for name in ("one", "two"))
     for name in one:
         assert_near(two[name], one[name], 1e-4)
+
+
+def test_a_lost_worker_ends_the_other_with_one_message(tmp_path):
+    (tmp_path / "text").write_text("a b c\n" * 500)
+    sizes = ("--embedding", 8, "--cell", 16, "--projection", 8, "--unroll", 2)
+    chief, other = start_workers(
+        2, "fit", "lm", tmp_path / "text", *sizes, "--epochs", 1e6, "--to", tmp_path / "m"
+    )
+    try:
+        assert any("Epoch" in line for line in other.stdout)
+        other.kill()
+        output = chief.communicate(timeout=200)[0]
+    finally:
+        chief.kill()
+        other.kill()
+    assert "a worker has stopped" in output
+    assert "Traceback" not in output

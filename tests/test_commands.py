@@ -78,6 +78,7 @@ def test_a_table_as_people_save_it(call, tmp_path, content):
     [
         ("", "has no rows"),
         ("weight,species\ninf,inf\n1,0\n", "line 2, column weight is 'inf'"),
+        ("1,0\nweight,species\n2,1\n", "line 1 has data above the header"),
         ("weight\n1\n", "line 1 has no column 'species'"),
         ("weight,species\n-,-\n1,cat\n", "line 2 could be a row of units"),
         ('// pets\n{"weight": 1, "species": 0}\n', "line 1 (expected one row a line) is not valid"),

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy.stats import multivariate_normal
+from scipy.stats import iqr, multivariate_normal
 from sklearn.mixture import GaussianMixture
 
 from probserve_server.errors import InvalidInput
@@ -153,7 +153,7 @@ def test_a_collapse_is_held_at_the_floor_and_reported(form, caplog):
     cells = np.vstack([blobs(100, count=1), np.full((10, 3), 50.0)])
     best = fit_mixture(cells, 2, covariance=form, restarts=1).best
     (spike,) = best.collapsed
-    floors = 1e-6 * cells.var(axis=0)
+    floors = 1e-6 * np.minimum(cells.var(axis=0), iqr(cells, axis=0) ** 2)
     wanted = floors if form in ("full", "diagonal") else [floors.min()] * 3
     matrix = dense_covariances(of_factor(best.parameters, 0))[spike]
     np.testing.assert_allclose(matrix.diagonal(), wanted, rtol=1e-6)
@@ -167,10 +167,22 @@ def test_bic_is_not_fooled_by_a_collapse():
     assert fit.best.components == 1
 
 
-def test_a_column_that_repeats_another_is_no_collapse():
+def test_a_column_that_repeats_another_is_no_collapse(caplog):
     cells = blobs(300)
     best = fit_mixture(np.hstack([cells, 2 * cells[:, :1]]), 3, restarts=1).best
     assert best.collapsed == ()
+    assert "holds up every component" in caplog.text
+
+
+def test_outliers_do_not_raise_the_floor():
+    cells = np.random.default_rng(0).normal(size=1000)
+    cells[:20] += 999_999
+    variances = fit_mixture(cells, 2, covariance="diagonal", restarts=1).best.parameters
+    assert_near(
+        np.sort(variances["factor.0.variances"][:, 0]),
+        np.sort([cells[:20].var(), cells[20:].var()]),
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,27 @@ def test_a_table_as_people_save_it(tmp_path, content):
     assert_near(data.cells, CLEAN_CELLS, 0)
 
 
+@pytest.mark.parametrize(
+    ("content", "columns", "first"),
+    [
+        ("height\n1,72\n1,85\n", ("height",), [1.72]),
+        ("x,y,tags\n1.5,2,a;b\n2.5,3,a;c\n", ("x", "y", "tags"), [1.5, 2, 0]),
+        ("Survey 2024,\ncolour,size\nred,big\nred,small\n", ("colour", "size"), [0, 0]),
+        ('x,note\n1.5,"two\nlines" \n2.5,z\n', ("x", "note"), [1.5, 0]),
+    ],
+)
+def test_a_table_that_could_be_taken_for_another(tmp_path, content, columns, first):
+    (tmp_path / "table").write_text(content)
+    data = read_dataset(tmp_path / "table", Settings())
+    assert (data.columns, len(data.cells), data.cells[0].tolist()) == (columns, 2, first)
+
+
+def test_a_frame_with_odd_names_and_types():
+    frame = pd.DataFrame({0: [1.5, 2], "xy": [1, "a"], "x": [0.5, 1], "y": [2.5, 1]})
+    assert read_dataset(frame, Settings(), frame.columns, "xy").columns == ("0", "x", "y")
+    assert read_dataset(frame, Settings(), ignore=[0]).labels == {"xy": ("1", "a")}
+
+
 def test_choosing_columns(caplog):
     table = {"ID": [3, 1, 2], "floor": [10, 9, 10], "x": [0.5, 1, 2], "y": [1.0, 2.5, 4]}
     data = read_dataset(table, Settings(), ["y", "id", "Floor", "x"], ["x"], ["floor"])
@@ -114,6 +135,9 @@ def test_choosing_columns(caplog):
         ("x,y\n1,inf\n2,3\n", [], "line 2, column y is 'inf'"),
         ("x,y\n1,2\n3,4,5\n6,7\n8,9\n", [], "line 3 has 3 cells"),
         ("x,y\ncm,kg\n1,2\n3,4\n", [], "line 2"),
+        ('x,y\n1,a\n2,"b\n3,c\n', [], "line 3: a quote opens and is not closed"),
+        ("x\n5.1kg\n6.2kg\n", [], "line 2, column x is '5.1kg'"),
+        ("2019,2020\n1.5,2.5\n3.5,0.5\n", [], "add --header or --no-header"),
         ("x,y\n1,2\n", ["--ignore", "z"], "no column 'z'"),
         ("x,y\n1,2\n", ["--plot", "fit.doc"], "expected a .png"),
         ("x,y\n1,2\n", ["--prior", "1"], "prior"),

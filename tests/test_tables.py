@@ -162,7 +162,7 @@ def test_parquet_keeps_its_types(tmp_path):
     assert {n: (dtype, c.tolist()) for n, (dtype, c) in stored(tmp_path / "m/1").items()} == {
         "small": ("int8", [1, -2]),
         "kind": ("string", ["é", ""]),
-        "day": ("datetime64[ms]", ["2026-01-02T00:00:00.000", ""]),
+        "day": ("datetime64[ms]", ["2026-01-02 00:00:00.000", ""]),
         "embedding": ("float32", [[1, 2], [3, 4]]),
     }
 

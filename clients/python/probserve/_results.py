@@ -89,7 +89,7 @@ class ScoreResult(_RowFacts):
     """The answer to `score`, with one entry per row of `values`."""
 
     tail_prob: Array | None = None
-    """Mixture: the share of the model's own draws that score lower; NaN for a row with gaps."""
+    """Mixture: the share of its own draws that score lower; NaN with a gap or a given cell."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -35,7 +35,7 @@ interface RowFacts extends Result {
 }
 
 export interface ScoreResult extends RowFacts {
-  /** Mixture: the share of the model's own draws that score lower; NaN for a row with gaps. */
+  /** Mixture: the share of its own draws that score lower; NaN with a gap or a given cell. */
   tailProb?: number[];
 }
 

@@ -1,7 +1,6 @@
 """`probserve fit lm`."""
 
 import math
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,6 +12,7 @@ from probserve_server.bundle.writing import check_destination
 from probserve_server.cli.output import note, progress, working
 from probserve_server.cli.parameters import PATH, Command, FiniteRange, devices_option
 from probserve_server.cli.publishing import publish, to_option
+from probserve_server.cli.training import training
 from probserve_server.fit.lm.corpus import read_corpus
 from probserve_server.fit.lm.recipe import PRESETS, Recipe
 
@@ -86,31 +86,14 @@ def lm(
         f"{len(text.train.ids):,} tokens to train on, {len(text.held_out.ids):,} held out, "
         f"{len(text.vocabulary.words):,} words"
     )
-    with working("Starting"):
-        _start_tensorflow()
+    with training(devices) as replicas:
         from probserve_server.fit.lm.run import Run
-        from probserve_server.fit.replicas import Replicas
 
-        replicas = Replicas(devices or ())
         run = Run(text, recipe, checkpoint or to / _CHECKPOINT, replicas)
-    _train(run, math.ceil(epochs * run.batches.per_epoch), checkpoint_every)
+        _train(run, math.ceil(epochs * run.batches.per_epoch), checkpoint_every)
     if replicas.is_chief:
         publish(lambda: run.draft(source_name(corpus), weights), to)
         run.checkpoint.delete()
-
-
-def _start_tensorflow() -> None:
-    """With oneDNN, which speeds up training. A server does without, as it compiles per shape."""
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    # It announces itself before TensorFlow's log level applies.
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as sink:
-            os.dup2(sink.fileno(), 2)
-        import probserve_server.compute.tensorflow  # noqa: F401
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
 
 
 def _train(run: "Run", steps: int, save_seconds: float) -> None:

@@ -19,6 +19,7 @@ from probserve_server.cli.parameters import (
     devices_option,
 )
 from probserve_server.cli.publishing import publish, to_option
+from probserve_server.cli.training import training
 from probserve_server.errors import SetupError
 from probserve_server.fit.mixture.settings import Covariance, Settings, parse_settings
 
@@ -107,13 +108,12 @@ def mixture(
             data, settings, columns or (), ignore or (), categorical or (), header
         )
     _describe(dataset)
-    with working("Starting"):
+    with (
+        training(devices) as replicas,
+        progress("Fitting", len(components) * settings.restarts) as show,
+    ):
         from probserve_server.fit.mixture.em import Step
         from probserve_server.fit.mixture.fitting import fit_mixture
-        from probserve_server.fit.replicas import Replicas
-
-        replicas = Replicas(devices or ())
-    with progress("Fitting", len(components) * settings.restarts) as show:
 
         def on_step(step: Step) -> None:
             runs = components.index(step.components) * settings.restarts + step.restart - 1

@@ -28,7 +28,7 @@ class Replicas:
             tf.config.threading.set_inter_op_parallelism_threads(self.threads)
         except RuntimeError:
             pass  # The caller has started TensorFlow, and chosen for itself.
-        if in_cluster := _in_cluster():
+        if in_cluster := cluster_size():
             if devices:
                 raise SetupError("--devices cannot go with TF_CONFIG: a worker uses all its GPUs")
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -74,17 +74,18 @@ def fingerprint(*facts: object) -> bytes:
     return digest.digest()
 
 
-def _in_cluster() -> bool:
+def cluster_size() -> int:
+    """The workers that `TF_CONFIG` names; 0 without it."""
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
         config = json.loads(text or "{}")
         if not config.get("cluster"):
-            return False
+            return 0
         cluster, task = config["cluster"], config["task"]
         if cluster.keys() <= {"chief", "worker"} and 0 <= task["index"] < len(
             cluster[task["type"]]
         ):
-            return True
+            return sum(map(len, cluster.values()))
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise SetupError(

@@ -32,7 +32,9 @@ def import_table(
     source: Path, key: str | None, choice: Choice, stacks: dict[str, list[str]]
 ) -> Draft:
     """Each of `stacks` is a new array, [rows, columns], that takes the place of its columns."""
-    format_name, arrays, values = _read(source, replace(choice, keys=[key] if key else []))
+    keys = [key] if key else []
+    choice = replace(choice, keys=keys, columns=choice.columns and [*choice.columns, *keys])
+    format_name, arrays, values = _read(source, choice)
     arrays = {name: _storable(f"{source}: {name}", array) for name, array in arrays.items()}
     if key is not None:
         key = list(arrays)[place_of(key, list(arrays), str(source))]

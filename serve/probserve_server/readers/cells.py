@@ -1,5 +1,6 @@
 """Whole columns of cells, as Arrow arrays: which are missing, and the numbers in them."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -9,6 +10,8 @@ import pyarrow.compute as pc
 
 from probserve_server.models.calls import Array
 from probserve_server.readers import spellings
+
+_log = logging.getLogger(__name__)
 
 Cells: TypeAlias = Any
 """An Arrow array. From a text file its type is always text."""
@@ -61,14 +64,19 @@ class Numbers:
     """Reads numbers with the one decimal mark that a file uses."""
 
     def __init__(self, sample: Iterable[Cells]) -> None:
-        counts = dict.fromkeys(".,", 0)
+        counts, doubtful = dict.fromkeys(".,", 0), None
         for cells in filter(is_text, sample):
-            telling = matching(cells, spellings.NUMBER) & ~matching(
-                cells, spellings.MAYBE_THOUSANDS
-            )
+            unclear = matching(cells, spellings.MAYBE_THOUSANDS)
+            telling = matching(cells, spellings.NUMBER) & ~unclear
             for mark in counts:
                 counts[mark] += int((telling & flags(pc.match_substring(cells, mark))).sum())
+            if unclear.any() and matching(cells, "[0-9]{2,3}").any():
+                doubtful = str(cells[int(unclear.argmax())])
         self._mark, self._other = sorted(counts, key=lambda mark: -counts[mark])
+        if doubtful and "." in doubtful and not any(counts.values()):
+            _log.warning(
+                "the point in %s is read as decimal, though it may mark thousands", doubtful
+            )
 
     def read(self, cells: Cells) -> Array:
         """float64, with NaN for a missing cell. Raises BadCell."""

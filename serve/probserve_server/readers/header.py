@@ -44,6 +44,11 @@ def header_for_model(sample: list[Row], name: str, columns: Sequence[ColumnShape
         headings = set(map(plain, row[1])) - {""}
         is_header = index == start - 1 and len(headings) >= len(sample[-1][1])
         if names and (names <= headings or is_header):
+            for number, cells in sample[:index]:
+                if len(cells) == len(row[1]) > 1 and all(map(is_number, cells)):
+                    raise FileError(
+                        f"{name}: line {number} has data above the header, in line {row[0]}"
+                    )
             _check_start(sample, name, index + 1)
             return row
     _check_start(sample, name, start)
@@ -78,13 +83,23 @@ def _is_title(sample: list[Row], index: int, used: list[int]) -> bool:
     if len(cells) <= used[-1]:
         return True
     sparse = 2 * len(filled) <= len(used) or (len(filled) == 2 and filled[0].endswith(":"))
+    if not (sparse and cells[used[0]]) or is_nearly_a_number(filled[0]):
+        return False
+    return any(
+        _names_numbers(sample, later) or (len(filled) == 1 and _names_labels(sample, later, used))
+        for later in range(index + 1, min(index + 8, len(sample)))
+    )
+
+
+def _names_labels(sample: list[Row], index: int, used: list[int]) -> bool:
+    """Whether the row, and all above it, are words that never come again in columns that repeat."""
+    columns = [_column(sample[index + 1 :], place) for place in used]
+    above = {cell for _, cells in sample[: index + 1] for cell in cells}
+    cells = sample[index][1]
     return (
-        sparse
-        and bool(cells[used[0]])
-        and not is_nearly_a_number(filled[0])
-        and any(
-            _names_numbers(sample, later) for later in range(index + 1, min(index + 8, len(sample)))
-        )
+        sum(not (is_missing(cell) or is_nearly_a_number(cell)) for cell in cells) >= len(used)
+        and all(above.isdisjoint(column) for column in columns)
+        and any(2 * len(set(column)) <= len(column) for column in columns)
     )
 
 
@@ -110,12 +125,22 @@ def _is_header(sample: list[Row], index: int, name: str) -> bool:
     recurs = [cell in _column(sample[index + 1 :], place) for place, cell in texts.items()]
     if texts and not any(recurs) and not any(map(is_number, cells)):
         return True
-    counts = [cell for cell in cells if cell] == [str(i) for i in range(sum(map(bool, cells)))]
-    if index == 0 and (any(recurs) or not texts) and not (counts and len(cells) > 1):
+    if index == 0 and (any(recurs) or not texts) and not _numbers_as_headings(sample):
         return False
     raise FileError(
         f"{name}: line {number} could be the header or the first row; add --header or --no-header"
     )
+
+
+def _numbers_as_headings(sample: list[Row]) -> bool:
+    """Whether the first row counts from 0, or has rising whole numbers above fractions."""
+    cells = [cell for cell in sample[0][1] if cell]
+    if len(cells) < 2 or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    below = [cell.isdigit() for _, row in sample[1:] for cell in row if is_number(cell)]
+    rises = numbers == sorted(set(numbers)) and 10 * sum(below) < len(below)
+    return rises or numbers == list(range(len(numbers)))
 
 
 def _column(rows: list[Row], place: int) -> list[str]:

@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
 from probserve_server.models.calls import Array
-from probserve_server.readers.cells import BadCell, Cells, Numbers, as_text, is_numeric, require
+from probserve_server.readers.cells import (
+    BadCell,
+    Cells,
+    Numbers,
+    as_text,
+    is_numeric,
+    require,
+    without_missing,
+)
 from probserve_server.readers.header import Layout, header_for_model, numbered, plain
 from probserve_server.readers.sheets import Sheet, TextSheet, open_sheet
 
@@ -101,8 +109,9 @@ def _read_column(cells: Cells, column: ColumnShape, numbers: Numbers) -> Array:
 
 
 def _label_codes(cells: Cells, labels: tuple[str, ...]) -> Array:
-    """NaN for a cell that is no label. Case matters only if it tells two labels apart."""
+    """NaN for a cell that is no label. Case matters if it tells a label from another, or a gap."""
     known = pa.array(labels, cells.type)
+    codes = pc.index_in(cells, known)
     if len(pc.unique(lowered := pc.utf8_lower(known))) == len(labels):
-        cells, known = pc.utf8_lower(cells), lowered
-    return np.asarray(pc.index_in(cells, known).cast(pa.float64()))
+        codes = pc.coalesce(codes, pc.index_in(pc.utf8_lower(without_missing(cells)), lowered))
+    return np.asarray(codes.cast(pa.float64()))

@@ -154,6 +154,7 @@ class _NpySheet(Sheet):
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         size, native = _chunk_rows(layout.width), self._array.dtype.newbyteorder("=")
+        native = np.dtype(np.float64) if native.itemsize > 8 else native  # Arrow has none wider.
         for start in range(0, len(self._array), size):
             block = self._array[start : start + size].astype(native)
             lines = np.arange(len(block)) + start + 1

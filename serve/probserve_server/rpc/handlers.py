@@ -149,7 +149,7 @@ class _Rpc:
         return response.SerializeToString()  # type: ignore[no-any-return]
 
 
-def _form(method: MethodDescriptor) -> tuple[str, Any, Any]:
+def _form(method: MethodDescriptor) -> tuple[str, Any, Callable[..., Awaitable[bytes | None]]]:
     """Its `grpc_type`, gRPC's maker of its handler, and how to run it."""
     if method.client_streaming:
         return "bidi_stream", grpc.stream_stream_rpc_method_handler, _Rpc.bidirectional

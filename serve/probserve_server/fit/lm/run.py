@@ -67,6 +67,8 @@ class Run:
             stop = max(done, min(steps, (done // per_epoch + 1) * per_epoch))
             speed = self._advance(range(done, stop), save_seconds, on_step)
             ema, raw = (self._evaluation.perplexity(self.trainer.weights(a)) for a in (True, False))
+            if not math.isfinite(ema + raw):
+                raise SetupError("the held-out perplexity is not finite; try a lower --rate")
             on_report(Report(stop / per_epoch, speed, ema, raw))
             if (done := stop) >= steps:
                 break

@@ -139,9 +139,8 @@ class Trainer:
             return tensor
         seed = tf.stack([recipe.seed, self._variables[STEP][0] * (recipe.layers + 1) + depth])
         noise = tf.random.stateless_uniform([recipe.unroll, recipe.batch, tensor.shape[2]], seed)
-        return tensor * (
-            tf.cast(self._own(noise) < recipe.keep_prob, tf.float32) / recipe.keep_prob
-        )
+        kept = tf.cast(self._own(noise) < recipe.keep_prob, tf.float32)
+        return tensor * (kept / recipe.keep_prob)
 
 
 def _words_by_matrix(batch: Batch) -> dict[str, Tensor]:

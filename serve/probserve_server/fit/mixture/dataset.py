@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from os import PathLike
@@ -26,7 +26,7 @@ from probserve_server.readers.sheets import FrameSheet, Sheet, open_sheet
 
 _log = logging.getLogger(__name__)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|key|no|nr)|index|row|unnamed.*)|.*[a-z](Id|ID)")
-_LEAST_ROWS_TO_JUDGE = 20
+_LEAST_ROWS_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ def read_dataset(
 
     Numbers make one Gaussian factor, and the other columns follow it as a categorical one.
     """
+    columns, ignore, categorical = map(_names, (columns, ignore, categorical))
     choice = Choice(columns, ignore, categorical, header=header, text_flag="--categorical")
     is_file = isinstance(data, str | PathLike)
     with open_sheet(Path(data)) if is_file else nullcontext(_in_memory(data)) as sheet:
@@ -80,6 +81,10 @@ def read_dataset(
     return Dataset(cells, tuple(factors), order if has_names else None, labels)
 
 
+def _names(given: Iterable[Any]) -> list[str]:
+    return [given] if isinstance(given, str) else [str(name) for name in given]
+
+
 def _read(column: Column, source: str, is_categorical: bool) -> tuple[Array, tuple[str, ...]]:
     """Its numbers or codes, and its labels if it has any."""
     try:
@@ -95,22 +100,30 @@ def _in_memory(data: Any) -> Sheet:
     try:
         if isinstance(data, pa.Table):
             return FrameSheet(data, "the data")
-        if hasattr(data, "columns"):
-            data = {name: data[name] for name in data.columns}
-        if isinstance(data, Mapping):
-            names, columns = [str(name) for name in data], list(data.values())
+        if hasattr(data, "items") and getattr(data, "ndim", 2) == 2:
+            names, columns = map(list, zip(*((str(n), c) for n, c in data.items()), strict=True))
+        elif hasattr(data, "columns"):
+            names, columns = list(data.columns), [data[name] for name in data.columns]
         else:
             array = np.ma.filled(np.ma.asarray(data, np.float64), np.nan)
             if array.ndim not in (1, 2):
                 raise ValueError(f"it has the shape {list(array.shape)}")
             columns = list(array.T if array.ndim == 2 else array[None])
             names = [""] * len(columns)
-        table = pa.table([pa.array(cells, from_pandas=True) for cells in columns], names)
+        table = pa.table(list(map(_as_arrow, names, columns)), names)
         return FrameSheet(table, "the data")
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InvalidInput(
             f"data: expected a path, a data frame, named columns or rows of numbers ({error})"
         ) from None
+
+
+def _as_arrow(name: str, cells: Any) -> arrow.Cells:
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        _log.warning("column %s mixes types, so it is read as text", name)
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
 def _codes(column: Column) -> tuple[Array, tuple[str, ...]]:

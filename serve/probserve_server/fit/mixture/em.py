@@ -48,7 +48,9 @@ class Run:
     bic: float
     converged: bool
     collapsed: tuple[int, ...]
-    """The components that have no rows, or whose spread is the floor's and not the data's."""
+    """The components that have no rows, or that the floor holds up more than it does others."""
+    floored: bool
+    """Whether the floor holds up any component at all."""
 
     @property
     def components(self) -> int:
@@ -95,14 +97,16 @@ class Em:
         components, trace, converged = len(parameters["weights"]), list[float](), False
         while not converged and len(trace) < self._settings.max_steps:
             sums = self._expect(parameters)
-            parameters, collapsed = self._maximise(parameters, sums)
+            parameters, collapsed, floored = self._maximise(parameters, sums)
             trace.append(float(sums["log_likelihood"]) / self._known_cells)
             converged = len(trace) > 1 and trace[-1] - trace[-2] <= self._settings.tolerance
             on_step(Step(components, restart, len(trace), trace[-1], parameters))
         total = float(self._expect(parameters)["log_likelihood"])
         freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1
         bic = freedom * math.log(self._rows) - 2 * total
-        return Run(parameters, tuple(trace), total / self._known_cells, bic, converged, collapsed)
+        return Run(
+            parameters, tuple(trace), total / self._known_cells, bic, converged, collapsed, floored
+        )
 
     def components_of(self, parameters: Parameters, cells: Array) -> Array:
         return self._expectation.components_of(self._terms(parameters), cells)
@@ -127,9 +131,9 @@ class Em:
 
     def _maximise(
         self, parameters: Parameters, sums: dict[str, Any]
-    ) -> tuple[Parameters, tuple[int, ...]]:
-        """The next parameters, and the components that have collapsed."""
-        counts, parts = sums["counts"], []
+    ) -> tuple[Parameters, tuple[int, ...], bool]:
+        """The next parameters, with what `Run` calls `collapsed` and `floored`."""
+        counts, parts, floored = sums["counts"], [], False
         empty, collapsed = counts < _EMPTY, counts < 1e-3
         for index, (factor, _) in enumerate(self._factors):
             old = of_factor(parameters, index)
@@ -140,8 +144,10 @@ class Em:
             if isinstance(factor, GaussianFit):
                 # A direction in which every component is flat is the data's own.
                 flat = np.asarray(update.flat)
+                floored |= bool(flat.any())
                 collapsed |= (flat > flat.min()) | ((flat > 0) & (counts < factor.width + 0.5))
-        return _joined(counts / counts.sum(), parts), tuple(np.flatnonzero(collapsed).tolist())
+        numbers = tuple(np.flatnonzero(collapsed).tolist())
+        return _joined(counts / counts.sum(), parts), numbers, floored
 
 
 def of_factor(parameters: Parameters, index: int) -> Parameters:

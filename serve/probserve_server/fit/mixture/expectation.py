@@ -18,6 +18,7 @@ Terms = dict[str, Any]
 _CHUNK_CELLS = 1 << 17  # A chunk's [rows, components, width] temporaries stay in the CPU's cache.
 _GPU_CHUNK_CELLS = 1 << 24
 _LEAST_CHUNK_ROWS = 64
+_MOST_CELLS = 1 << 20
 _CELLS_WORTH_COMPILING = 1 << 20
 
 
@@ -31,7 +32,8 @@ class Expectation:
         self._replicas = replicas
         self._width = cells.shape[1]
         gaps = np.isnan(cells).sum(axis=1)
-        sizes = np.where(gaps, 4 ** np.ceil(np.log2(np.maximum(gaps, 1)) / 2), 0).astype(int)
+        # Each group is a program of its own, so counts are rounded up to 4, 8, 16 and so on.
+        sizes = np.where(gaps > 1, 2 ** np.ceil(np.log2(np.maximum(gaps, 4))), gaps).astype(int)
         groups = {int(size): np.flatnonzero(sizes == size) for size in np.unique(sizes)}
         self._rows = {size: len(rows) // replicas.count + 1 for size, rows in groups.items()}
         self._shards = replicas.each(
@@ -59,7 +61,8 @@ class Expectation:
     def _of_group(self, terms: Terms, cells: Tensor, gaps: int) -> Any:
         per_row = terms["log_weights"].shape[0] * max(self._width, min(gaps, self._width) ** 2)
         budget = _GPU_CHUNK_CELLS if self._replicas.has_gpu else _CHUNK_CELLS
-        size = min(self._rows[gaps], max(_LEAST_CHUNK_ROWS, budget // per_row))
+        least = min(_LEAST_CHUNK_ROWS, 1 + _MOST_CELLS // per_row)
+        size = min(self._rows[gaps], max(least, budget // per_row))
         # XLA's batched factorisations are slower than the ordinary kernels.
         is_hot = not gaps and self._rows[gaps] * per_row >= _CELLS_WORTH_COMPILING
         of_chunk = partial(self._of_chunk, gaps=gaps)

@@ -113,6 +113,11 @@ def _warn_about(best: Run, sizes: list[int]) -> None:
             "try fewer components, a --prior, or --categorical for columns with few values",
             ", ".join(map(str, best.collapsed)),
         )
+    elif best.floored:
+        _log.warning(
+            "--floor holds up every component: a column is constant or follows from others, "
+            "or the clusters are so narrow that they need a lower floor"
+        )
     if not best.converged:
         _log.warning("the fit was still gaining after %d steps (--max-steps)", len(best.trace))
     if len(sizes) > 1 and best.components == sizes[-1]:

@@ -18,7 +18,7 @@ from probserve_server.models.mixture.full import invert_lower
 from probserve_server.models.mixture.spec import GaussianSpec
 
 _ZERO = np.float64(0)
-_WORST_CONDITION = 1e13  # Beyond this, a covariance cannot be factored in float64.
+_WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive definite in float64.
 
 
 class GaussianFit(FactorFit):
@@ -27,10 +27,7 @@ class GaussianFit(FactorFit):
         self._spec = spec
         self._settings = settings
         self._centre = np.array([np.nanmean(column) for column in cells.T])
-        # A constant column has no scale of its own.
-        self._variances = np.array(
-            [np.nanvar(c) if np.nanmax(c) > np.nanmin(c) else 1.0 for c in cells.T]
-        )
+        self._variances = np.array([_spread(column) for column in cells.T])
         self._floors = settings.floor * self._variances
 
     def start(self, cells: Array, shares: Array) -> Parameters:
@@ -193,6 +190,14 @@ class LowRankFit(FullFit):
         return Update(
             {"loadings": loadings, "variances": variances}, (self.width - rank) * (rest < floor)
         )
+
+
+def _spread(column: Array) -> float:
+    """Its variance, or the square of its interquartile range if outliers make that smaller."""
+    known = column[~np.isnan(column)]
+    low, high = np.quantile(known, [0.25, 0.75])
+    variance = known.var() if np.ptp(known) else 1.0
+    return float(min(variance, (high - low) ** 2 or variance)) or 1.0
 
 
 def dense_covariances(parameters: Parameters) -> Array:

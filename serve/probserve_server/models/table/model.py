@@ -12,7 +12,7 @@ from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import Array, Call, Columns, Payload, TableRows, Texts
 from probserve_server.models.table.spec import STRING, VALUES, TableSpec
-from probserve_server.models.table.storage import StoredArray
+from probserve_server.models.table.storage import StoredArray, spell
 
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
@@ -123,7 +123,7 @@ def _as_stored(moment: str, dtype: str) -> str:
     with suppress(ValueError, OverflowError):
         exact = np.datetime64(moment)
         if exact == (stored := exact.astype(dtype)):
-            return str(stored)
+            return spell(stored)
     return moment
 
 

@@ -22,6 +22,11 @@ def store(index: int, array: Array) -> dict[str, Array]:
     }
 
 
+def spell(moment: np.datetime64) -> str:
+    """As Arrow does, and so as the labels of a mixture that was fitted to the same file."""
+    return str(moment).replace("T", " ")
+
+
 class StoredArray:
     """One array in host memory. Never changed, so any thread may read it."""
 
@@ -50,7 +55,7 @@ class StoredArray:
             return self._texts(self._offsets[rows].tolist(), self._offsets[rows + 1].tolist())
         cells = self._cells[rows]
         if cells.dtype.kind == "M":
-            return Texts(np.where(np.isnat(cells), "", cells.astype(str)).tolist())
+            return Texts("" if np.isnat(cell) else spell(cell) for cell in cells)
         return cells.reshape(len(rows), self.spec.size // max(1, self.spec.shape[0]))
 
     def _texts(self, starts: Iterable[int], stops: Iterable[int]) -> Texts:
