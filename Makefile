@@ -4,13 +4,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 INFERENCE_STUBS := serve/probserve_server/rpc/open_inference
 export PYTHON
 
-.PHONY: demo-models run test stress fuzz bench lint format stubs constraints clean
+.PHONY: demo-models run test test-deploy stress fuzz bench lint format stubs constraints clean
 
 run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve $(ARGS)
 
 test: .venv/has-test
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(ARGS)
+
+test-deploy: .venv/has-test  ## The image and the manifests on a real kubelet. Needs root.
+	deploy/test-cluster $(ARGS)
 
 stress: .venv/has-test  ## The long checks: swaps, restarts, overload and S3.
 	$(BIN)/pytest stress --capture=no --timeout=1200 $(ARGS)

@@ -24,8 +24,8 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.limits import Limits
     from probserve_server.models.base import ColumnShape
     from probserve_server.models.lm.vocabulary import Vocabulary
+    from probserve_server.models.mixture.cells import CellReader
     from probserve_server.models.mixture.spec import MixtureSpec
-    from probserve_server.models.mixture.table import Table
     from probserve_server.readers.rows import read_rows
     from probserve_server.readers.vocabulary import read_vocabulary
     from probserve_server.rpc import codec
@@ -37,7 +37,7 @@ FACTORS = [
     {"type": "gaussian", "covariance": "full", "width": 1},
     {"type": "categorical", "categories": [2]},
 ]
-TABLE = Table(
+CELLS = CellReader(
     MixtureSpec(components=1, factors=FACTORS, columns=("a", "b"), labels={"b": ("x", "y")})
 )
 VOCABULARY = Vocabulary(["<S>", "<UNK>", "x"])
@@ -53,7 +53,7 @@ def call(data):
     with suppress(DecodeError):
         decoded, _ = codec.read_call("score", MultiplexRequest.Call.FromString(data).score)
         with suppress(Failure):
-            TABLE.read("values", decoded.values)
+            CELLS.read("values", decoded.values)
         VOCABULARY.read("values", decoded.values, Limits())
 
 

@@ -90,7 +90,7 @@ def client(server):
 
 
 @pytest.fixture(scope="session")
-def served(repository, client):
+def make_model(repository, client):
     """Runs a command with `--to` the server's repository, and waits for the new version."""
 
     def make(name, *command):

@@ -3,10 +3,11 @@
 Never write them again. Their answers are checked against the programs that trained them.
 """
 
+import numpy as np
 import pytest
 
 from probserve import Client
-from tests import test_reference
+from tests import test_reference, test_tables
 from tests.support import cases
 from tests.support.server import Server
 
@@ -34,3 +35,18 @@ def test_a_format_1_mixture(released, name):
 )
 def test_a_format_1_policy(released, name):
     test_reference.test_policy(released, name)
+
+
+def test_a_format_1_policy_with_state_dependent_variance(released):
+    cases.assert_policy_matches(released, "sde-expln", cases.expected(cases.AGENTS["sde-expln"]))
+
+
+@pytest.mark.parametrize("name", ["pipeline", "bayesian"])
+def test_a_format_1_mixture_that_is_not_normalised(released, name):
+    query = cases.expected(cases.SKLEARN[name])["query"]
+    found = released.score(f"sk-{name}", np.hstack(query["blocks"])).log_prob
+    cases.assert_near(found, query["log_density"], 1e-9)
+
+
+def test_a_format_1_table(released):
+    test_tables.assert_holds_the_pages(released, FORMAT_1 / "pages/1")

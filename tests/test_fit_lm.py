@@ -60,8 +60,8 @@ def others(command, folder):
 
 
 @pytest.fixture(scope="module")
-def report(command, served):
-    return served("counting", *command).stdout
+def report(command, make_model):
+    return make_model("counting", *command).stdout
 
 
 def assert_same_weights(one, other, bound):

@@ -23,14 +23,14 @@ KENNEL_ROWS = np.array([[3.5, 0], [np.nan, 1], [18.25, np.nan]])
 
 
 @pytest.fixture(scope="module", autouse=True)
-def tables(served, tmp_path_factory):
+def tables(make_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
     (folder / "kennel.csv").write_text(KENNEL)
     identity = {"out/kernel": np.eye(60, dtype="f4"), "std": np.zeros(60, "f4")}
     write_checkpoint(folder / "echo/model", identity)
-    served("echo", "import", "policy", folder / "echo", "--log-std", "std")
-    served("kennel", "import", "table", folder / "kennel.csv", "--key", "TAG")
-    served("pages", "import", "table", PAGES, "--key", "page")
+    make_model("echo", "import", "policy", folder / "echo", "--log-std", "std")
+    make_model("kennel", "import", "table", folder / "kennel.csv", "--key", "TAG")
+    make_model("pages", "import", "table", PAGES, "--key", "page")
 
 
 def stored(folder):
@@ -43,13 +43,18 @@ def stored(folder):
     return found
 
 
-def test_a_varfeeder_is_served_whole(client, repository):
+def assert_holds_the_pages(client, folder):
     case, table = cases.expected(PAGES), client.model("pages").versions[0].table
     assert table.arrays == {n: (t["dtype"], tuple(t["shape"])) for n, t in case["tensors"].items()}
     with np.load(PAGES / "expected.npz") as wanted:
         assert table.values == case["plain_vars"] | {"scale": wanted["scale"].item()}
-        for name, (_, cells) in stored(repository / "pages/1").items():
+        for name, (_, cells) in stored(folder).items():
             assert_array_equal(cells, wanted[name])
+
+
+def test_a_varfeeder_is_served_whole(client, repository):
+    assert_holds_the_pages(client, repository / "pages/1")
+    with np.load(PAGES / "expected.npz") as wanted:
         rows = np.flatnonzero(np.isfinite(wanted["hits"]).all(axis=1))[::-1]
         named = TableRows("pages", "hits", keys=wanted["page"][rows])
         assert_array_equal(client.sample("echo", named, greedy=True).values, wanted["hits"][rows])
@@ -80,10 +85,10 @@ def test_an_array_of_one_axis_is_a_number_a_row(client):
     assert_near(result.log_prob, client.score("mix-one-column", [3.5, 18.25]).log_prob, 1e-9)
 
 
-def test_dates_as_keys(client, served, tmp_path):
+def test_dates_as_keys(client, make_model, tmp_path):
     days = pd.to_datetime(["2026-01-02", "2026-01-03"])
     pd.DataFrame({"day": days, "x": [1.0, 2.0]}).to_parquet(tmp_path / "t")
-    served("daily", "import", "table", tmp_path / "t", "--key", "day")
+    make_model("daily", "import", "table", tmp_path / "t", "--key", "day")
     wanted = client.score("mix-one-column", [2.0]).log_prob
     for key in ("2026-01-03", days[1], days[1:], days[1].date(), days.to_numpy("M8[ns]")[1:]):
         result = client.score("mix-one-column", TableRows("daily", "x", keys=key))
@@ -95,10 +100,10 @@ def test_a_mixture_is_given_only_its_own_columns_of_a_table(client):
     assert drawn.values.tolist() == [[3.5, 0]]
 
 
-def test_a_new_version_is_named_in_the_answer(client, served, tmp_path):
+def test_a_new_version_is_named_in_the_answer(client, make_model, tmp_path):
     for version, weight in ((1, 3.5), (2, 18.25)):
         np.savez(tmp_path / "t.npz", rows=[[weight, np.nan]])
-        served("changing", "import", "table", tmp_path / "t.npz")
+        make_model("changing", "import", "table", tmp_path / "t.npz")
         result = client.score("pets", TableRows("changing", "rows", 0))
         assert result.values_table == f"changing:{version}"
         assert_near(result.log_prob, PETS.log_prob(np.array([[weight, np.nan]])), 1e-9)

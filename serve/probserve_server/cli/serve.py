@@ -1,9 +1,8 @@
-"""`probserve serve`: its flags, and what they say to serve."""
+"""`probserve serve`: its flags."""
 
 import dataclasses
 import os
 import signal
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,15 +10,10 @@ from typing import Any
 
 import click
 
-from probserve_server.bundle import layout, writing
-from probserve_server.cli.parameters import FILE, PATH, Command, assignment
-from probserve_server.cli.settings import DEMO, Settings
-from probserve_server.errors import FileError
-from probserve_server.importers.detect import import_any
-from probserve_server.importers.sources.checkpoint import is_checkpoint
+from probserve_server.cli.parameters import FILE, PATH, Command
+from probserve_server.cli.settings import Settings
+from probserve_server.cli.sources import named_folders, open_repository
 from probserve_server.limits import Limits
-from probserve_server.runtime.bucket import BucketRepository
-from probserve_server.runtime.repository import LocalRepository, Repository
 from probserve_server.telemetry import logs
 from probserve_server.telemetry.ops import OpsServer
 
@@ -69,7 +63,7 @@ def _limit_flags(command: Command) -> Command:
     "sources",
     multiple=True,
     metavar="NAME=SOURCE",
-    help="A bundle, language-model checkpoint or mixture file, as it lies. Repeatable.",
+    help="A bundle, or any source that describes itself, as it lies. Repeatable.",
 )
 @_flag(
     "--require",
@@ -177,16 +171,8 @@ def serve(
         _exit_on_signals(cleanup)
         # Liveness starts here, before the seconds that importing and TensorFlow take.
         ops = cleanup.enter_context(OpsServer(flags["host"], flags["ops_port"]))
-        named = _named_folders(sources, cleanup)
-        repository: Repository
-        if location and "://" in location:
-            if named:
-                raise click.UsageError("--model cannot go with a repository in a bucket")
-            repository = BucketRepository(
-                location, cache or _temporary(cleanup), limits.max_bundle_bytes
-            )
-        else:
-            repository = LocalRepository(DEMO if is_demo else _local_root(location), named)
+        named = named_folders(sources, cleanup)
+        repository = open_repository(location, named, cache, limits.max_bundle_bytes, cleanup)
         logs.configure(log_format, log_level)
 
         from probserve_server.cli.lifecycle import run
@@ -203,46 +189,3 @@ def _exit_on_signals(cleanup: ExitStack) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         cleanup.callback(signal.signal, number, signal.signal(number, leave))
-
-
-def _local_root(location: str | None) -> Path | None:
-    if not location:
-        return None
-    root = Path(location)
-    if not root.is_dir():
-        raise FileError(f"--models: {root} is not a folder")
-    if any(
-        (folder / layout.MANIFEST).exists() for folder in (root, *layout.versions(root).values())
-    ):
-        raise FileError(f"{root} is one model, not a repository; serve it with --model NAME={root}")
-    return root
-
-
-def _temporary(cleanup: ExitStack) -> Path:
-    return Path(
-        cleanup.enter_context(
-            tempfile.TemporaryDirectory(prefix="probserve-", ignore_cleanup_errors=True)
-        )
-    )
-
-
-def _named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Path]:
-    """A folder for each `--model`. A foreign source is imported into a temporary one."""
-    folders: dict[str, Path] = {}
-    for text in sources:
-        name, value = assignment(text, "--model", "NAME=SOURCE")
-        if layout.check_name(name) in folders:
-            raise click.BadParameter(f"{name!r} is given twice", param_hint="--model")
-        source = Path(value).expanduser()
-        if _holds_bundles(source):
-            folders[name] = source
-        else:
-            folders[name] = _temporary(cleanup) / name
-            writing.publish(import_any(source), folders[name])
-    return folders
-
-
-def _holds_bundles(source: Path) -> bool:
-    if (source / layout.MANIFEST).exists():
-        return True
-    return source.is_dir() and bool(layout.versions(source)) and not is_checkpoint(source)

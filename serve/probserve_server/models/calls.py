@@ -26,6 +26,8 @@ class Columns:
 
     cells: list[tuple[str, Array | Texts]]
     ordered: bool
+    stored: bool = False
+    """Whether they are a feature table's, which the caller did not pick one by one."""
 
 
 @dataclass(frozen=True)

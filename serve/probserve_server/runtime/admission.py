@@ -39,6 +39,7 @@ class Admission:
         try:
             self._check(calls, rows, size)
         except OverLimit:
+            self._check_fits_alone(rows, size)
             # A stack that does not fit is tried again call by call, and is counted then.
             self.shed_calls += calls == 1
             raise
@@ -59,6 +60,19 @@ class Admission:
             raise _full("server's", limits.max_total_rows, "rows or tokens", "--max-total-rows")
         if total.bytes + size > limits.max_total_bytes:
             raise _full("server's", limits.max_total_bytes, "bytes", "--max-total-bytes")
+
+    def _check_fits_alone(self, rows: int, size: int) -> None:
+        """A call that even an empty queue has no room for must be split, not sent again."""
+        limits = self._limits
+        for amount, unit, limit, flag in (
+            (rows, "rows or tokens", limits.max_queue_rows, "--max-queue-rows"),
+            (rows, "rows or tokens", limits.max_total_rows, "--max-total-rows"),
+            (size, "bytes", limits.max_queue_bytes, "--max-queue-bytes"),
+            (size, "bytes", limits.max_total_bytes, "--max-total-bytes"),
+        ):
+            if amount > limit:
+                message = f"the call comes to {amount:,} {unit}; the limit is {limit:,} ({flag})"
+                raise OverLimit(message) from None
 
     def _change(self, calls: int, rows: int, size: int) -> None:
         for load in (self.load, self._total):

@@ -6,7 +6,6 @@ from time import monotonic
 from probserve_server.errors import (
     Failure,
     InvalidInput,
-    OverLimit,
     Unavailable,
     Unsupported,
     as_failure,
@@ -63,11 +62,7 @@ class Dispatcher:
             on_outcome,
             on_progress,
         )
-        try:
-            lane.submit(ticket)
-        except OverLimit:
-            _check_fits_alone(ticket, lane.model.unit, self._limits)
-            raise
+        lane.submit(ticket)
         return ticket
 
     def refusal(self, reference: str, method: str, error: Exception, calls: int = 1) -> Failure:
@@ -101,19 +96,6 @@ def _adding(results: Outputs, deliver: Callable[..., None]) -> Callable[..., Non
         deliver(outcome if isinstance(outcome, Failure) else outcome | results, *rest)
 
     return deliver_with_results
-
-
-def _check_fits_alone(ticket: Ticket, unit: str, limits: Limits) -> None:
-    """A call that even an empty queue has no room for must be split, not sent again."""
-    for size, measure, limit, flag in (
-        (ticket.job.size, unit, limits.max_queue_rows, "--max-queue-rows"),
-        (ticket.job.size, unit, limits.max_total_rows, "--max-total-rows"),
-        (ticket.bytes, "bytes", limits.max_queue_bytes, "--max-queue-bytes"),
-        (ticket.bytes, "bytes", limits.max_total_bytes, "--max-total-bytes"),
-    ):
-        if size > limit:
-            message = f"the call comes to {size:,} {measure}; the limit is {limit:,} ({flag})"
-            raise OverLimit(message) from None
 
 
 def _check_method(lane: Lane, call: Call) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
+from probserve_server.models.lm.lstm import apply_gates, with_forget_bias
 from probserve_server.models.lm.spec import LmSpec
 
 EMBEDDING, SOFTMAX, SOFTMAX_BIAS = "embedding", "softmax.weights", "softmax.bias"
@@ -59,15 +60,13 @@ def unroll(
         kernel, bias, projection = (
             weights[f"lstm.{index}.{part}"] for part in ("kernel", "bias", "projection")
         )
+        bias = with_forget_bias(bias, spec.forget_bias)
         cell, output = parts[2 * index : 2 * index + 2]
         outputs = []
         for step in tf.unstack(inputs):
             gates = tf.nn.bias_add(tf.concat([step, output], 1) @ kernel, bias)
-            write, candidate, keep, show = tf.split(gates, 4, 1)
-            cell = tf.sigmoid(keep + spec.forget_bias) * cell + tf.sigmoid(write) * tf.tanh(
-                candidate
-            )
-            output = (tf.sigmoid(show) * tf.tanh(cell)) @ projection
+            cell, shown = apply_gates(gates, cell)
+            output = shown @ projection
             outputs.append(output)
         parts[2 * index : 2 * index + 2] = cell, output
         inputs = dropout(tf.stack(outputs), index + 1)

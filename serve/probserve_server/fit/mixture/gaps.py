@@ -3,7 +3,7 @@
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.models.mixture.factor import HALF_LOG_TAU
+from probserve_server.models.normal import HALF_LOG_TAU
 
 
 class Gaps:

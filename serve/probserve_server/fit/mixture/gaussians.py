@@ -13,9 +13,9 @@ from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, 
 from probserve_server.fit.mixture.gaps import Gaps
 from probserve_server.fit.mixture.settings import Settings
 from probserve_server.models.calls import Array
-from probserve_server.models.mixture.factor import HALF_LOG_TAU
 from probserve_server.models.mixture.full import invert_lower
 from probserve_server.models.mixture.spec import GaussianSpec
+from probserve_server.models.normal import HALF_LOG_TAU
 
 _ZERO = np.float64(0)
 _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive definite in float64.

@@ -19,8 +19,8 @@ class Lstm:
         for index, layer in enumerate(spec.layers):
             name, gates = f"lstm.{index}", 4 * layer.cell
             kernel = bundle.weight(f"{name}.kernel", np.float32, inputs + layer.projection, gates)
-            bias = bundle.weight(f"{name}.bias", np.float32, gates).copy()
-            bias[2 * layer.cell : 3 * layer.cell] += spec.forget_bias
+            bias = bundle.weight(f"{name}.bias", np.float32, gates)
+            bias = with_forget_bias(bias, spec.forget_bias)
             projection = bundle.weight(
                 f"{name}.projection", np.float32, layer.cell, layer.projection
             )
@@ -37,9 +37,8 @@ class Lstm:
             self._layers, parts[::2], parts[1::2], strict=True
         ):
             gates = tf.nn.bias_add(_times(tf.concat([inputs, output], 1), kernel), bias)
-            write, candidate, keep, show = tf.split(gates, 4, 1)
-            cell = tf.sigmoid(keep) * cell + tf.sigmoid(write) * tf.tanh(candidate)
-            inputs = _times(tf.sigmoid(show) * tf.tanh(cell), projection)
+            cell, shown = apply_gates(gates, cell)
+            inputs = _times(shown, projection)
             advanced += [cell, inputs]
         return tf.concat(advanced, 1)
 
@@ -70,6 +69,18 @@ class Lstm:
         return tf.while_loop(
             lambda level, *_: level < levels, read_level, start, parallel_iterations=1
         )[2]
+
+
+def with_forget_bias(bias: Tensor, forget_bias: float) -> Tensor:
+    """A layer's bias as `apply_gates` needs it. It may be an array or a tensor."""
+    return bias + np.repeat(np.array([0, 0, forget_bias, 0], np.float32), bias.shape[0] // 4)
+
+
+def apply_gates(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """From [rows, 4 cell]: the next cell, and what it shows to the projection."""
+    write, candidate, keep, show = tf.split(gates, 4, 1)
+    cell = tf.sigmoid(keep) * cell + tf.sigmoid(write) * tf.tanh(candidate)
+    return cell, tf.sigmoid(show) * tf.tanh(cell)
 
 
 def _times(rows: Tensor, transposed: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The interface of a factor: some adjacent columns, with one distribution per component."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -9,8 +8,6 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
-
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.factor import HALF_LOG_TAU, Factor, Noise, Stored, split_cells
+from probserve_server.models.mixture.factor import Factor, Noise, Stored, split_cells
 from probserve_server.models.mixture.spec import GaussianSpec
+from probserve_server.models.normal import HALF_LOG_TAU
 
 PATTERN_CACHE_BYTES = 64 << 20
 

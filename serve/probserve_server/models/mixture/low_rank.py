@@ -9,8 +9,9 @@ import numpy as np
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.factor import HALF_LOG_TAU, Factor, Noise, Stored
+from probserve_server.models.mixture.factor import Factor, Noise, Stored
 from probserve_server.models.mixture.spec import GaussianSpec
+from probserve_server.models.normal import HALF_LOG_TAU
 
 
 class LowRankGaussian(Factor):

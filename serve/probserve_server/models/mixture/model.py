@@ -10,10 +10,10 @@ from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.mixture.cells import CellReader
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.kernels import IMPOSSIBLE, Kernels
 from probserve_server.models.mixture.spec import MixtureSpec
-from probserve_server.models.mixture.table import Table
 from probserve_server.models.rows import RowJob, RowKernel
 
 
@@ -28,14 +28,14 @@ class Mixture(Model):
         }
         self._distribution = Distribution(spec, bundle, graph)
         self._kernels = Kernels(self._distribution, graph)
-        self._table = Table(spec)
-        self._nothing_given = np.full((1, self._table.width), np.nan)
+        self._cells = CellReader(spec)
+        self._nothing_given = np.full((1, self._cells.width), np.nan)
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         if call.method == SAMPLE:
             return self._prepare_sample(call, limits)
         kernels = self._kernels
-        values, complete = self._table.read("values", call.values)
+        values, complete = self._cells.read("values", call.values)
         limits.check_call(len(values), self.unit)
         if call.given is not None:
             return self._gapped(
@@ -61,7 +61,7 @@ class Mixture(Model):
         self.run(Call("", RESPONSIBILITIES, gaps, options={"impute": True}))
 
     def _read_given(self, call: Call, limits: Limits) -> Array:
-        given, _ = self._table.read("given", call.given)
+        given, _ = self._cells.read("given", call.given)
         limits.check_call(len(given), self.unit)
         if len(impossible := self._distribution.impossible(given)):
             raise InvalidInput(IMPOSSIBLE.format(row=impossible[0]))

@@ -4,14 +4,11 @@
 It returns the draws, and their log-probability at that temperature.
 """
 
-import math
-
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.draws import COLDEST, HOTTEST
-
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+from probserve_server.models.normal import HALF_LOG_TAU
 
 
 class Categorical:
@@ -37,7 +34,7 @@ class Gaussian:
         self._mean = mean
         # Any overflow in the mean passes into the entropy, which is what the model checks.
         self._log_std = log_std + 0.0 * mean
-        self.entropy = tf.reduce_sum(self._log_std + (_HALF_LOG_TAU + 0.5), 1)
+        self.entropy = tf.reduce_sum(self._log_std + (HALF_LOG_TAU + 0.5), 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         return self._log_density(actions, self._log_std)
@@ -52,4 +49,4 @@ class Gaussian:
     def _log_density(self, actions: Tensor, log_std: Tensor) -> Tensor:
         offsets = tf.cast(actions, tf.float64) - self._mean
         standard = tf.math.multiply_no_nan(tf.exp(-log_std), offsets)
-        return -tf.reduce_sum(0.5 * tf.square(standard) + log_std + _HALF_LOG_TAU, 1)
+        return -tf.reduce_sum(0.5 * tf.square(standard) + log_std + HALF_LOG_TAU, 1)

@@ -46,7 +46,8 @@ class FeatureTable(Model):
         if wanted.array:
             return arrays[0].take(rows), size
         cells = [(array.spec.name, array.take(rows)) for array in arrays]
-        return Columns([(n, c if isinstance(c, Texts) else c[:, 0]) for n, c in cells], True), size
+        columns = [(name, c if isinstance(c, Texts) else c[:, 0]) for name, c in cells]
+        return Columns(columns, ordered=True, stored=True), size
 
     def _array(self, field: str, wanted: TableRows) -> StoredArray:
         array = self._arrays.get(wanted.array)

@@ -10,7 +10,7 @@ from probserve_server.models.calls import Array, Columns, Payload, Texts
 from probserve_server.models.mixture.spec import MixtureSpec
 
 
-class Table:
+class CellReader:
     def __init__(self, spec: MixtureSpec) -> None:
         self._names = spec.columns or ()
         self._counts = np.array(spec.categories)
@@ -41,7 +41,8 @@ class Table:
         sent = [name for name, _ in table.cells]
         found = {name: cells for name, cells in table.cells if name in self._names}
         expected = f"the model's columns are {', '.join(self._names)}"
-        if field == "given" and (strangers := [name for name in sent if name not in found]):
+        strangers = [name for name in sent if name not in found]
+        if field == "given" and strangers and not (table.stored and found):
             raise InvalidInput(f"{field}: unknown column {strangers[0]!r}; {expected}")
         if field != "given" and (absent := [name for name in self._names if name not in found]):
             raise InvalidInput(

@@ -1,0 +1,74 @@
+"""What `--models` and `--model` say to serve, as a repository."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from probserve_server.bundle import layout, writing
+from probserve_server.cli.parameters import assignment
+from probserve_server.cli.settings import DEMO
+from probserve_server.errors import FileError
+from probserve_server.importers.detect import import_any
+from probserve_server.importers.sources.checkpoint import is_checkpoint
+from probserve_server.runtime.bucket import BucketRepository
+from probserve_server.runtime.repository import LocalRepository, Repository
+
+
+def open_repository(
+    location: str | None,
+    named: dict[str, Path],
+    cache: Path | None,
+    max_bytes: int,
+    cleanup: ExitStack,
+) -> Repository:
+    """With neither a location nor a named model, it is the demo."""
+    if not (location and "://" in location):
+        return LocalRepository(_local_root(location) if location or named else DEMO, named)
+    if named:
+        raise click.UsageError("--model cannot go with a repository in a bucket")
+    return BucketRepository(location, cache or _temporary(cleanup), max_bytes)
+
+
+def _local_root(location: str | None) -> Path | None:
+    if not location:
+        return None
+    root = Path(location)
+    if not root.is_dir():
+        raise FileError(f"--models: {root} is not a folder")
+    if any(
+        (folder / layout.MANIFEST).exists() for folder in (root, *layout.versions(root).values())
+    ):
+        raise FileError(f"{root} is one model, not a repository; serve it with --model NAME={root}")
+    return root
+
+
+def _temporary(cleanup: ExitStack) -> Path:
+    return Path(
+        cleanup.enter_context(
+            tempfile.TemporaryDirectory(prefix="probserve-", ignore_cleanup_errors=True)
+        )
+    )
+
+
+def named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Path]:
+    """A folder for each `--model`. A foreign source is imported into a temporary one."""
+    folders: dict[str, Path] = {}
+    for text in sources:
+        name, value = assignment(text, "--model", "NAME=SOURCE")
+        if layout.check_name(name) in folders:
+            raise click.BadParameter(f"{name!r} is given twice", param_hint="--model")
+        source = Path(value).expanduser()
+        if _holds_bundles(source):
+            folders[name] = source
+        else:
+            folders[name] = _temporary(cleanup) / name
+            writing.publish(import_any(source), folders[name])
+    return folders
+
+
+def _holds_bundles(source: Path) -> bool:
+    if (source / layout.MANIFEST).exists():
+        return True
+    return source.is_dir() and bool(layout.versions(source)) and not is_checkpoint(source)
