@@ -60,7 +60,7 @@ def _import_synthetic_models(models, sources):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With several workers, one has the shared server, and a module is never split."""
-    sharing = {item.path for item in items if "repository" in item.fixturenames}
+    sharing = {item.path for item in items if "server" in item.fixturenames}
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group("shared" if item.path in sharing else item.path.stem)

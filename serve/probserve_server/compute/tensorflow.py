@@ -5,6 +5,7 @@ The import takes seconds, so only commands that need it may reach this module.
 
 import logging
 import os
+import sys
 from typing import Any, TypeAlias
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -12,7 +13,15 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
-import tensorflow as tf
+# TensorFlow imports this if it can, and with it all of Keras, pandas and matplotlib. They are not
+# needed here, and take a third of the time. A None in `sys.modules` makes that one import fail.
+_OPTIONAL = "keras.src.optimizers"
+_loaded = sys.modules.setdefault(_OPTIONAL, None)  # type: ignore[arg-type]
+try:
+    import tensorflow as tf
+finally:
+    if _loaded is None:
+        del sys.modules[_OPTIONAL]
 
 __all__ = ["Tensor", "tf"]
 
