@@ -74,6 +74,7 @@ def test_a_model_lies_wholly_on_its_own_logical_device(graph):
     assert {operation.device for operation in graph.get_operations()} == {"/device:CPU:1"}
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
     """XLA's own dump of what it compiles is the witness, beside the exported count."""
     flags = [

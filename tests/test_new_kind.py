@@ -14,6 +14,7 @@ from tests.support.server import Server
 from tests.support.waiting_times import WaitSpec
 
 
+@pytest.mark.slow
 def test_a_kind_needs_only_its_classes_and_a_table_entry(tmp_path):
     origin = Provenance(source="test", format="test")
     draft = Draft("waits", WaitSpec(unit="minutes"), origin, {"rate": np.array([0.25])})

@@ -25,6 +25,7 @@ def test_the_python_example_prints_what_is_shown(server, capsys):
     assert capsys.readouterr().out == blocks("text", server)[0]
 
 
+@pytest.mark.slow
 def test_serving_your_own_model(tmp_path, monkeypatch):
     (script,) = re.findall(r"```sh\n(probserve .*?)```", README, re.DOTALL)
     *making, serving, scoring = (

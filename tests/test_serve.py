@@ -35,6 +35,7 @@ def test_start_up_prints_no_tensorflow_noise(server):
     )
 
 
+@pytest.mark.slow
 def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     lm, iris = cases.LM["two-layer-v1"], cases.MIXTURE["full-iris"]
     for version in "12":

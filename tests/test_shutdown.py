@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pytest
+
 from probserve import Client
 from tests.support.markers import OBSERVATION, marker_of, publish_marker
 from tests.support.server import Server, wait_for
@@ -13,6 +15,7 @@ async def call(client):
     return marker_of(await client.sample("m", OBSERVATION, greedy=True))[1]
 
 
+@pytest.mark.slow
 def test_replicas_share_the_calls_and_leave_without_failing_any(tmp_path):
     folders = [
         publish_marker(tmp_path / f"m{marker}", marker, hidden=20_000) for marker in range(3)
