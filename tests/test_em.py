@@ -124,7 +124,7 @@ def test_missing_categories_are_left_out_of_their_column_only():
 
 
 def test_compiled_chunks_far_from_the_origin_match_scikit_learn():
-    cells, steps = blobs(34_001, width=8, count=8), []
+    cells, steps = blobs(17_001, width=8, count=8), []
     options = {"restarts": 1, "max_steps": 2, "floor": 1e-12, "on_step": steps.append}
     best = fit_mixture(cells + 1e7, 8, **options).best
     start = steps[0].parameters

@@ -1,7 +1,6 @@
 """The pass over the rows: responsibilities, and the sums that they weight, a chunk at a time."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,6 @@ _GPU_CHUNK_CELLS = 1 << 24
 _LEAST_CHUNK_ROWS = 64
 _MOST_CELLS = 1 << 20
 _CELLS_WORTH_COMPILING = 1 << 20
-_CELLS_WORTH_A_CORE = 1 << 17
 
 
 class Expectation:
@@ -37,26 +35,16 @@ class Expectation:
         # Each group is a program of its own, so counts are rounded up to 4, 8, 16 and so on.
         sizes = np.where(gaps > 1, 2 ** np.ceil(np.log2(np.maximum(gaps, 4))), gaps).astype(int)
         groups = {int(size): np.flatnonzero(sizes == size) for size in np.unique(sizes)}
-        # TensorFlow runs a loop's compiled chunks one after another, so each core gets a loop.
-        is_alone = replicas.count == 1 and not replicas.has_gpu
-        loops = min(replicas.threads, 1 + cells.size // _CELLS_WORTH_A_CORE) if is_alone else 1
-        parts = loops * replicas.count
-        self._rows = {size: len(rows) // parts + 1 for size, rows in groups.items()}
-
-        def shard(loop: int, replica: int) -> dict[int, Array]:
-            return {size: cells[rows[loop + replica :: parts]] for size, rows in groups.items()}
-
-        self._shards = [replicas.each(partial(shard, loop)) for loop in range(loops)]
+        self._rows = {size: len(rows) // replicas.count + 1 for size, rows in groups.items()}
+        self._shards = replicas.each(
+            lambda index: {n: cells[rows[index :: replicas.count]] for n, rows in groups.items()}
+        )
         self._total = tf.function(partial(replicas.total, self._of_shard), autograph=False)
 
     def __call__(self, terms: Terms) -> dict[str, Any]:
         """Over all rows: `log_likelihood`, `counts` [components], and each factor's sums."""
-        total = partial(self._total, tf.nest.map_structure(tf.constant, terms))
-        first, *others = self._shards
-        with ThreadPoolExecutor(len(self._shards)) as pool:
-            running = pool.map(total, others)
-            parts = [total(first), *running]
-        return tf.nest.map_structure(lambda *sums: np.sum(sums, axis=0), *parts)  # type: ignore[no-any-return]
+        sums = self._total(tf.nest.map_structure(tf.constant, terms), self._shards)
+        return tf.nest.map_structure(np.asarray, sums)  # type: ignore[no-any-return]
 
     def components_of(self, terms: Terms, cells: Array) -> Array:
         """The likeliest component of each of a few rows."""
@@ -98,7 +86,7 @@ class Expectation:
             lambda start, _: start < rows,
             add_chunk,
             (first, zeros),
-            parallel_iterations=1,
+            parallel_iterations=2 * self._replicas.threads,
         )[1]
 
     def _of_chunk(self, terms: Terms, cells: Tensor, weights: Tensor, gaps: int) -> Any:
