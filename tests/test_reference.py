@@ -112,14 +112,4 @@ def test_mixture_with_missing_cells(client, name):
 
 @pytest.mark.parametrize("name", cases.POLICY)
 def test_policy(client, name):
-    case = cases.expected(cases.POLICY[name])
-    scored = client.score(name, case["actions"], given=case["observations"])
-    greedy = client.sample(name, given=case["observations"], greedy=True)
-    assert_near(-scored.log_prob, case["neg_logp"], 1e-4)
-    assert_near(greedy.actions, case["deterministic_action"], 1e-4)
-    for result in (scored, greedy):
-        assert_near(result.entropy, case["entropy"], 1e-4)
-        if "value" in case:
-            assert_near(result.state_value, case["value"], 1e-4)
-        else:
-            assert result.state_value is None
+    cases.assert_policy_matches(client, name, cases.expected(cases.POLICY[name]))

@@ -56,4 +56,7 @@ def assert_policy_matches(client, name, case):
     assert_near(greedy.actions, case["deterministic_action"], 1e-4)
     for result in (scored, greedy):
         assert_near(result.entropy, case["entropy"], 1e-4)
-        assert_near(result.state_value, case["value"], 1e-4)
+        if "value" in case:
+            assert_near(result.state_value, case["value"], 1e-4)
+        else:
+            assert result.state_value is None

@@ -24,7 +24,7 @@ _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive defi
 class GaussianFit(FactorFit):
     def __init__(self, spec: GaussianSpec, cells: Array, settings: Settings) -> None:
         self.width = spec.width
-        self._spec = spec
+        self._rank = spec.rank or 0
         self._settings = settings
         self._centre = np.array([np.nanmean(column) for column in cells.T])
         self._variances = np.array([_spread(column) for column in cells.T])
@@ -168,10 +168,6 @@ class FullFit(GaussianFit):
 
 class LowRankFit(FullFit):
     """Keeps the largest eigenvalues, and gives the others their mean."""
-
-    @property
-    def _rank(self) -> int:
-        return self._spec.rank or 0
 
     def shapes(self, components: int) -> dict[str, tuple[int, ...]]:
         means = (components, self.width)
