@@ -1,4 +1,5 @@
 from probserve.v1 import data_pb2 as _data_pb2
+from probserve.v1 import errors_pb2 as _errors_pb2
 from probserve.v1 import models_pb2 as _models_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -204,12 +205,14 @@ class MultiplexRequest(_message.Message):
 class MultiplexResponse(_message.Message):
     __slots__ = ("replies", "closing")
     class Error(_message.Message):
-        __slots__ = ("code", "message")
+        __slots__ = ("code", "message", "info")
         CODE_FIELD_NUMBER: _ClassVar[int]
         MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        INFO_FIELD_NUMBER: _ClassVar[int]
         code: int
         message: str
-        def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+        info: _errors_pb2.ErrorInfo
+        def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., info: _Optional[_Union[_errors_pb2.ErrorInfo, _Mapping]] = ...) -> None: ...
     class Reply(_message.Message):
         __slots__ = ("id", "error", "score", "sample", "responsibilities", "count")
         ID_FIELD_NUMBER: _ClassVar[int]

@@ -103,16 +103,28 @@ class TableContents(_message.Message):
     def __init__(self, arrays: _Optional[_Iterable[_Union[TableContents.Array, _Mapping]]] = ..., key: _Optional[str] = ..., values_json: _Optional[str] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "default_version", "versions", "error")
+    __slots__ = ("name", "default_version", "versions", "error", "limits")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_VERSION_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
     name: str
     default_version: int
     versions: _containers.RepeatedCompositeFieldContainer[ModelVersion]
     error: str
-    def __init__(self, name: _Optional[str] = ..., default_version: _Optional[int] = ..., versions: _Optional[_Iterable[_Union[ModelVersion, _Mapping]]] = ..., error: _Optional[str] = ...) -> None: ...
+    limits: CallLimits
+    def __init__(self, name: _Optional[str] = ..., default_version: _Optional[int] = ..., versions: _Optional[_Iterable[_Union[ModelVersion, _Mapping]]] = ..., error: _Optional[str] = ..., limits: _Optional[_Union[CallLimits, _Mapping]] = ...) -> None: ...
+
+class CallLimits(_message.Message):
+    __slots__ = ("max_rows", "max_message_bytes", "max_call_bytes")
+    MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_CALL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    max_rows: int
+    max_message_bytes: int
+    max_call_bytes: int
+    def __init__(self, max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., max_call_bytes: _Optional[int] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()
