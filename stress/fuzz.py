@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.cli.settings import DEMO
     from probserve_server.errors import Failure
     from probserve_server.fit.mixture.dataset import read_dataset
-    from probserve_server.fit.mixture.settings import Settings
+    from probserve_server.fit.mixture.options import FitOptions
     from probserve_server.importers.mixture.importing import import_mixture
     from probserve_server.importers.policy.normalization import read_normalization
     from probserve_server.limits import Limits
@@ -76,7 +76,7 @@ PARSERS = [
     (lambda data: list(read_rows(saved(data), COLUMNS)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
     (lambda data: list(read_rows(saved(data), COLUMNS, partial=True)), b'{"a": 1, "b": "x"}\n'),
     (lambda data: list(read_rows(saved(data), [ColumnShape()] * 2)), b"1.5\t2\n3\t4e1\n"),
-    (lambda data: read_dataset(saved(data), Settings()), b'Title,\na,b\n1.5,"x"\nNA,y\n2,x\n'),
+    (lambda data: read_dataset(saved(data), FitOptions()), b'Title,\na,b\n1.5,"x"\nNA,y\n2,x\n'),
     (lambda data: read_vocabulary(saved(data), 3), b"<S> 3\n<UNK> 2\nx 1\n"),
     (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),
     (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),

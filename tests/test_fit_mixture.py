@@ -12,7 +12,7 @@ from scipy import stats
 from probserve_server.bundle.reading import Bundle
 from probserve_server.fit.mixture.dataset import read_dataset
 from probserve_server.fit.mixture.fitting import fit_mixture
-from probserve_server.fit.mixture.settings import Settings
+from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models.kinds import read_spec
 from tests.support.cases import assert_near
 from tests.support.server import cli, finish, start_workers
@@ -92,7 +92,7 @@ def test_two_workers_give_the_result_of_one(animals, tmp_path):
 )
 def test_a_table_as_people_save_it(tmp_path, content):
     (tmp_path / "table").write_bytes(content)
-    data = read_dataset(tmp_path / "table", Settings())
+    data = read_dataset(tmp_path / "table", FitOptions())
     assert (data.columns, data.labels) == (("size", "mass", "colour"), {"colour": ("blue", "red")})
     assert_near(data.cells, CLEAN_CELLS, 0)
 
@@ -108,19 +108,19 @@ def test_a_table_as_people_save_it(tmp_path, content):
 )
 def test_a_table_that_could_be_taken_for_another(tmp_path, content, columns, first):
     (tmp_path / "table").write_text(content)
-    data = read_dataset(tmp_path / "table", Settings())
+    data = read_dataset(tmp_path / "table", FitOptions())
     assert (data.columns, len(data.cells), data.cells[0].tolist()) == (columns, 2, first)
 
 
 def test_a_frame_with_odd_names_and_types():
     frame = pd.DataFrame({0: [1.5, 2], "xy": [1, "a"], "x": [0.5, 1], "y": [2.5, 1]})
-    assert read_dataset(frame, Settings(), frame.columns, "xy").columns == ("0", "x", "y")
-    assert read_dataset(frame, Settings(), ignore=[0]).labels == {"xy": ("1", "a")}
+    assert read_dataset(frame, FitOptions(), frame.columns, "xy").columns == ("0", "x", "y")
+    assert read_dataset(frame, FitOptions(), ignore=[0]).labels == {"xy": ("1", "a")}
 
 
 def test_choosing_columns(caplog):
     table = {"ID": [3, 1, 2], "floor": [10, 9, 10], "x": [0.5, 1, 2], "y": [1.0, 2.5, 4]}
-    data = read_dataset(table, Settings(), ["y", "id", "Floor", "x"], ["x"], ["floor"])
+    data = read_dataset(table, FitOptions(), ["y", "id", "Floor", "x"], ["x"], ["floor"])
     assert (data.columns, data.labels) == (("y", "ID", "floor"), {"floor": ("9", "10")})
     assert "column ID looks like an id" in caplog.text
 

@@ -9,14 +9,14 @@ import pytest
 
 from probserve_server.errors import Cancelled, Expired, Internal, OverLimit
 from probserve_server.limits import Limits
-from probserve_server.models.base import Job, Kernel
+from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Call
 
 
-class Countdown(Kernel):
+class Countdown(Runner):
     """Each step reports its batch, and waits for leave to end."""
 
-    budget, work = 3, math.inf
+    max_batch_size, flops = 3, math.inf
 
     def __init__(self):
         self.batches, self.leave = queue.SimpleQueue(), queue.SimpleQueue()
@@ -39,7 +39,7 @@ class Bench:
         from probserve_server.telemetry.instruments import Instruments
         from probserve_server.telemetry.metrics import Metrics
 
-        self.kernel, self.outcomes, self.counter = Countdown(), {}, RequestCounter(1)
+        self.runner, self.outcomes, self.counter = Countdown(), {}, RequestCounter(1)
         model = SimpleNamespace(
             options={"sample": ()}, unit="rows", graph=SimpleNamespace(device=Device("cpu", 0, 1))
         )
@@ -53,7 +53,7 @@ class Bench:
 
         job = Job()
         vars(job).update(
-            kernel=self.kernel, name=name, left=steps, size=10, width=1, answer_bytes=0
+            runner=self.runner, name=name, left=steps, size=10, width=1, answer_bytes=0
         )
         ticket = Ticket(
             Call("m", "sample"),
@@ -67,14 +67,14 @@ class Bench:
         return ticket
 
     async def batch(self):
-        return await asyncio.to_thread(self.kernel.batches.get, timeout=30)
+        return await asyncio.to_thread(self.runner.batches.get, timeout=30)
 
     async def next_batch(self, error=None):
-        self.kernel.leave.put(error)
+        self.runner.leave.put(error)
         return await self.batch()
 
     async def end(self):
-        self.kernel.leave.put(None)
+        self.runner.leave.put(None)
         await self.lane.drain()
         assert (self.admission.load.calls, self.admission.load.rows, self.admission.load.bytes) == (
             0,
@@ -154,7 +154,7 @@ def test_each_limit_holds_over_repeated_bursts(limit):
                 with pytest.raises(OverLimit, match="--" + next(iter(limit)).replace("_", "-")):
                     bench.submit("c", steps=1)
             assert await bench.batch() == "ab"
-            bench.kernel.leave.put(None)
+            bench.runner.leave.put(None)
             while bench.admission.load.calls:  # noqa: ASYNC110
                 await asyncio.sleep(0.001)
 

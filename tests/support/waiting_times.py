@@ -5,8 +5,8 @@ import numpy as np
 from probserve_server.models import inputs, noise
 from probserve_server.models.base import Model, RowShape, Spec
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
-from probserve_server.models.health import Health, Statistic
-from probserve_server.models.rows import RowJob, RowKernel
+from probserve_server.models.drift import DriftMonitor, Statistic
+from probserve_server.models.rows import RowJob, RowRunner
 
 SCORED = Statistic("waits_scored", "Waits that were scored.")
 
@@ -27,8 +27,8 @@ class Waits(Model):
 
         self.spec, self.graph = spec, graph
         self.options = {"score": frozenset(), "sample": DRAW_OPTIONS - {"greedy"}}
-        self.health = Health()
-        self.health.declare(SCORED)
+        self.drift = DriftMonitor()
+        self.drift.declare(SCORED)
         rate = graph.weight(bundle.weight("rate", np.float64, 1))
         given = graph.input(np.float64, None, 1)
         score = graph.program([given], {"log_prob": tf.math.log(rate) - rate * given[:, 0]})
@@ -39,8 +39,8 @@ class Waits(Model):
             log_prob = score(drawn["values"])["log_prob"]
             return drawn | {"log_prob": log_prob, "sampling_log_prob": log_prob}
 
-        self._score, self._sample = (RowKernel(run, 64, 1, 24, "") for run in (score, draw))
-        self._score.watch = self.health.deferred(lambda rows: {SCORED: len(rows)}, "log_prob")
+        self._score, self._sample = (RowRunner(run, 64, 1, 24, "") for run in (score, draw))
+        self._score.watch = self.drift.deferred(lambda rows: {SCORED: len(rows)}, "log_prob")
 
     def prepare(self, call, limits):
         if call.method == "sample":

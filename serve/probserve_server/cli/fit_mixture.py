@@ -21,13 +21,13 @@ from probserve_server.cli.parameters import (
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.errors import SetupError
-from probserve_server.fit.mixture.settings import Covariance, Settings, parse_settings
+from probserve_server.fit.mixture.options import Covariance, FitOptions, parse_options
 
 if TYPE_CHECKING:
     from probserve_server.fit.mixture.dataset import Dataset
     from probserve_server.fit.mixture.fitting import Fit
 
-_DEFAULTS = Settings()
+_DEFAULTS = FitOptions()
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
@@ -100,7 +100,7 @@ def mixture(
     text categorical ones. Cells may be missing.
     """
     check_destination(to)
-    settings = parse_settings(options)
+    settings = parse_options(options)
     with working("Reading"):
         from probserve_server.fit.mixture.dataset import read_dataset
 

@@ -11,7 +11,7 @@ from probserve_server.bundle.manifest import Record
 from probserve_server.errors import Failure
 from probserve_server.limits import Limits
 from probserve_server.models.calls import Call, Outputs
-from probserve_server.models.health import Health
+from probserve_server.models.drift import DriftMonitor
 
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
@@ -68,14 +68,14 @@ class Job:
     During a step it belongs to the stepping thread, and between steps to the event loop.
     """
 
-    kernel: "Kernel"
-    """What advances it. Jobs with the same kernel share a batch."""
+    runner: "Runner"
+    """What advances it. Jobs with the same runner share a batch."""
     size: int
     """Its rows or tokens in all."""
     unused = 0
     """The part of `size` that turned out not to be needed, such as tokens after a draw's end."""
     width: int
-    """How much of the kernel's budget its next step takes."""
+    """How much of the runner's budget its next step takes."""
     answer_bytes: int
     """The most that its results can take on the wire, at eight bytes a number."""
     outputs: Outputs | None = None
@@ -88,12 +88,12 @@ class Job:
         return None
 
 
-class Kernel(ABC):
+class Runner(ABC):
     """Advances a batch of jobs, all of one method, by a bounded amount of work."""
 
-    budget: int
+    max_batch_size: int
     """The most that the widths of a batch may add up to."""
-    work: float
+    flops: float
     """Floating-point operations per unit of width. Infinite if no step is ever short."""
 
     @abstractmethod
@@ -112,7 +112,7 @@ class Model(ABC):
     """What a job's `size` counts."""
     streams = False
     """Whether Sample can report its progress."""
-    health = Health()
+    drift = DriftMonitor()
     """The statistics of its traffic. This one, for a kind that has none, stays empty."""
 
     decisions: Callable[[Call, Outputs], Iterable[dict[str, Any]]] | None = None
@@ -133,5 +133,5 @@ class Model(ABC):
         """Answers one call on this thread, for warming up."""
         job = self.prepare(call, Limits())
         while job.outputs is None and job.failure is None:
-            job.kernel.step([job])
+            job.runner.step([job])
         return job.outputs or {}

@@ -13,7 +13,7 @@ from probserve_server.models.calls import Array
 DRAW_OPTIONS = frozenset({"n", "seed", "greedy", "row_offset", "draw_offset"})
 
 # Beyond these, a softmax is already a point or flat, and float32 would overflow.
-COLDEST, HOTTEST = 1e-20, 1e20
+MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-20, 1e20
 
 
 class Draws:

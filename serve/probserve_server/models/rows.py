@@ -5,28 +5,33 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from probserve_server.errors import InvalidInput
-from probserve_server.models.base import Job, Kernel
+from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Array, Outputs
 
 VALID = "valid"
 """An optional output, bool [rows]. A false entry fails the call that the row belongs to."""
 
-_LEAST_WORK = 4_000  # Copying and bookkeeping cost about this much per row, however small.
+_LEAST_FLOPS = 4_000  # Copying and bookkeeping cost about this much per row, however small.
 
 
-class RowKernel(Kernel):
+class RowRunner(Runner):
     """Runs a function from arrays to named arrays, all with one entry per row."""
 
     watch: Callable[[Outputs], None] | None = None
-    """Is shown the results of each step that fails no call. See `Health.deferred`."""
+    """Is shown the results of each step that fails no call. See `DriftMonitor.deferred`."""
 
     def __init__(
-        self, run: Callable[..., Outputs], budget: int, work: float, row_bytes: int, invalid: str
+        self,
+        run: Callable[..., Outputs],
+        max_batch_size: int,
+        flops: float,
+        row_bytes: int,
+        invalid: str,
     ) -> None:
         """`row_bytes` is a row's share of the answer; `invalid` words a failure at `{row}`."""
         self._run = run
-        self.budget = budget
-        self.work = work + _LEAST_WORK
+        self.max_batch_size = max_batch_size
+        self.flops = flops + _LEAST_FLOPS
         self.row_bytes = row_bytes
         self._invalid = invalid
 
@@ -54,7 +59,7 @@ class RowKernel(Kernel):
 
 
 class RowJob(Job):
-    """`size` rows through a `RowKernel`.
+    """`size` rows through a `RowRunner`.
 
     An input with fewer rows is stretched: each of its rows serves equally many adjacent ones.
     `order`, a permutation, sets the order of work; results keep the caller's order.
@@ -62,7 +67,7 @@ class RowJob(Job):
 
     def __init__(
         self,
-        kernel: RowKernel,
+        runner: RowRunner,
         size: int,
         inputs: Sequence[Array],
         *,
@@ -70,10 +75,10 @@ class RowJob(Job):
         draws_per_row: int = 1,
         order: Array | None = None,
     ) -> None:
-        self.kernel = kernel
+        self.runner = runner
         self.size = size
-        self.width = min(size, kernel.budget)
-        self.answer_bytes = size * kernel.row_bytes
+        self.width = min(size, runner.max_batch_size)
+        self.answer_bytes = size * runner.row_bytes
         self._inputs = inputs
         self._seed = seed
         self._draws_per_row = draws_per_row

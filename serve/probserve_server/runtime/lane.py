@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic, time
 
 from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
-from probserve_server.models.base import Kernel, Model
+from probserve_server.models.base import Model, Runner
 from probserve_server.runtime.admission import Admission
 from probserve_server.runtime.ticket import Outcome, Ticket
 from probserve_server.telemetry.instruments import Finished, Instruments
@@ -24,7 +24,7 @@ _GATHER_TURNS = 256
 
 
 class Lane:
-    """Steps run one at a time. Kernels take turns, and so do the calls that need many steps."""
+    """Steps run one at a time. Runners take turns, and so do the calls that need many steps."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Lane:
         self._recorders = instruments.recorders
         self._slots = {method: counter.register(name, method) for method in model.options}
         self._series = {m: CallSeries(metrics, name, m, model.unit) for m in model.options}
-        self._queues: dict[Kernel, deque[Ticket]] = {}
+        self._queues: dict[Runner, deque[Ticket]] = {}
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, f"lane-{name}")
         self._idle = asyncio.Event()
@@ -70,9 +70,9 @@ class Lane:
         self._thread.shutdown(wait=False)
 
     def _enqueue(self, ticket: Ticket) -> None:
-        queue = self._queues.get(ticket.job.kernel)
+        queue = self._queues.get(ticket.job.runner)
         if queue is None:
-            queue = self._queues[ticket.job.kernel] = deque()
+            queue = self._queues[ticket.job.runner] = deque()
         queue.append(ticket)
 
     def _gather(self, turns_left: int) -> None:
@@ -91,7 +91,7 @@ class Lane:
         failure = _attempt(self._begin, batch, width)
         if failure is not None:
             self._settle(batch, failure)
-        elif width * batch[0].job.kernel.work <= self._inline_work:
+        elif width * batch[0].job.runner.flops <= self._inline_work:
             self._settle(batch, _attempt(_step, batch))
         else:
             self._thread.submit(self._step_off_loop, batch)
@@ -103,9 +103,9 @@ class Lane:
             self._idle.set()
 
     def _take_batch(self) -> tuple[list[Ticket], int]:
-        """Takes from the kernel whose turn it is, up to its budget. Drops unwanted calls."""
-        kernel = next(iter(self._queues))
-        queue = self._queues.pop(kernel)
+        """Takes from the runner whose turn it is, up to its budget. Drops unwanted calls."""
+        runner = next(iter(self._queues))
+        queue = self._queues.pop(runner)
         batch: list[Ticket] = []
         width, now = 0, monotonic()
         while queue:
@@ -114,8 +114,8 @@ class Lane:
                 self._finish(ticket, Expired("the call's deadline passed"), now)
             elif ticket.cancelled:
                 self._finish(ticket, Cancelled("the call was cancelled"), now)
-            elif batch and width + ticket.job.width > kernel.budget:
-                self._queues[kernel] = queue
+            elif batch and width + ticket.job.width > runner.max_batch_size:
+                self._queues[runner] = queue
                 break
             else:
                 batch.append(ticket)
@@ -124,7 +124,7 @@ class Lane:
         return batch, width
 
     def _begin(self, batch: list[Ticket], width: int) -> None:
-        """Counts the calls whose first step this is. A kernel serves a single method."""
+        """Counts the calls whose first step this is. A runner serves a single method."""
         method, now = batch[0].call.method, monotonic()
         series = self._series[method]
         calls = fresh = 0
@@ -182,7 +182,7 @@ class Lane:
 
 
 def _step(batch: list[Ticket]) -> None:
-    batch[0].job.kernel.step([ticket.job for ticket in batch])
+    batch[0].job.runner.step([ticket.job for ticket in batch])
 
 
 def _attempt(action: Callable[..., None], *arguments: object) -> Failure | None:

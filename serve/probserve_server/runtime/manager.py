@@ -121,7 +121,7 @@ class Manager:
             return
         finally:
             entry.loading = None
-        model.health.reset()
+        model.drift.reset()
         lane = Lane(name, number, model, entry.admission, self._instruments)
         replaced, entry.serving[number] = (
             entry.serving.get(number),
@@ -163,7 +163,7 @@ class Manager:
 
 def _state(entry: Entry) -> ModelState:
     serving = [
-        VersionState(n, s.manifest, s.lane.model.graph.device, s.lane.model.health, s.lane.opened)
+        VersionState(n, s.manifest, s.lane.model.graph.device, s.lane.model.drift, s.lane.opened)
         for n, s in entry.serving.copy().items()
     ]
     admission = entry.admission

@@ -1,4 +1,4 @@
-"""The series that describe the present: queues, versions, their health and their devices.
+"""The series that describe the present: queues, versions, their drift and their devices.
 
 They are read at the time of the scrape, so each goes away with its model or version.
 """
@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from probserve_server.bundle.manifest import Manifest
 from probserve_server.compute.devices import Device
-from probserve_server.models.health import Health
+from probserve_server.models.drift import DriftMonitor
 
 _VERSION = ("model", "version")
 
@@ -22,7 +22,7 @@ class VersionState:
     number: int
     manifest: Manifest
     device: Device
-    health: Health
+    drift: DriftMonitor
     loaded: float
     """When it began to serve, in seconds since 1970."""
 
@@ -51,7 +51,7 @@ class StateCollector:
         yield from _queues(models)
         yield _load_states(models)
         yield from _origins(serving)
-        yield from _health(serving)
+        yield from _drift(serving)
         yield _device_memory({version.device for _, version in serving})
 
 
@@ -106,10 +106,10 @@ def _origins(serving: _Serving) -> Iterator[Metric]:
     yield from (info, loaded, created)
 
 
-def _health(serving: _Serving) -> Iterator[Metric]:
+def _drift(serving: _Serving) -> Iterator[Metric]:
     families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
     for labels, version in serving:
-        for statistic, values in version.health.read().items():
+        for statistic, values in version.drift.read().items():
             name, label = f"probserve_{statistic.name}", statistic.label
             if name not in families:
                 form = GaugeMetricFamily if statistic.constant else CounterMetricFamily

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probserve_server.errors import FileError, InvalidInput
-from probserve_server.fit.mixture.settings import Settings
+from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, GaussianSpec
@@ -49,7 +49,7 @@ class Dataset:
 
 def read_dataset(
     data: Any,
-    settings: Settings,
+    options: FitOptions,
     columns: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -71,7 +71,7 @@ def read_dataset(
         raise FileError(f"{sheet.name}: no column is left to fit")
     labels = {name: read[name][1] for name in kept if read[name][1]}
     reals = [name for name in kept if name not in labels]
-    factors: list[FactorSpec] = [_gaussian(len(reals), settings)] if reals else []
+    factors: list[FactorSpec] = [_gaussian(len(reals), options)] if reals else []
     if labels:
         factors.append(CategoricalSpec(categories=tuple(map(len, labels.values()))))
     # Without names, a row of the model must be a whole row of the data, in the same order.
@@ -176,12 +176,12 @@ def _looks_like_an_id(column: Column, known: Array, labels: Sequence[str]) -> bo
     return bool(counts_up or is_index or _ID_NAME.fullmatch(column.name))
 
 
-def _gaussian(width: int, settings: Settings) -> GaussianSpec:
-    rank = settings.rank
-    if settings.covariance == "low-rank":
+def _gaussian(width: int, options: FitOptions) -> GaussianSpec:
+    rank = options.rank
+    if options.covariance == "low-rank":
         rank = rank or max(1, width // 4)
         if rank >= width:
             raise InvalidInput(f"rank: got {rank}; expected less than the {width} real columns")
     elif rank:
         raise InvalidInput("rank: it goes with a low-rank covariance, and with no other")
-    return GaussianSpec(covariance=settings.covariance, width=width, rank=rank)
+    return GaussianSpec(covariance=options.covariance, width=width, rank=rank)

@@ -15,7 +15,7 @@ from probserve_server.fit.mixture.dataset import Dataset
 from probserve_server.fit.mixture.expectation import Expectation, Terms
 from probserve_server.fit.mixture.factor import FactorFit, Parameters
 from probserve_server.fit.mixture.gaussians import FORMS, GaussianFit
-from probserve_server.fit.mixture.settings import Settings
+from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.spec import CategoricalSpec
@@ -58,15 +58,15 @@ class Run:
 
 
 class Em:
-    def __init__(self, data: Dataset, settings: Settings, replicas: Replicas) -> None:
+    def __init__(self, data: Dataset, options: FitOptions, replicas: Replicas) -> None:
         self._data = data
-        self._settings = settings
+        self._options = options
         edges = accumulate((factor.width for factor in data.factors), initial=0)
         self._factors: list[tuple[FactorFit, slice]] = [
             (
-                CategoricalFit(spec, settings.smoothing)
+                CategoricalFit(spec, options.smoothing)
                 if isinstance(spec, CategoricalSpec)
-                else FORMS[spec.covariance](spec, data.cells[:, columns], settings),
+                else FORMS[spec.covariance](spec, data.cells[:, columns], options),
                 columns,
             )
             for spec, columns in zip(data.factors, starmap(slice, pairwise(edges)), strict=True)
@@ -77,7 +77,7 @@ class Em:
 
     def start(self, components: int, restart: int) -> Parameters:
         """From k-means++ on a sample of the rows."""
-        random = np.random.default_rng([self._settings.seed, components, restart])
+        random = np.random.default_rng([self._options.seed, components, restart])
         cells = self._data.cells
         size = min(len(cells), max(_START_ROWS, 20 * components))
         cells = cells[random.choice(len(cells), size, replace=False)]
@@ -95,11 +95,11 @@ class Em:
 
     def run(self, parameters: Parameters, restart: int, on_step: Callable[[Step], object]) -> Run:
         components, trace, converged = len(parameters["weights"]), list[float](), False
-        while not converged and len(trace) < self._settings.max_steps:
+        while not converged and len(trace) < self._options.max_steps:
             sums = self._expect(parameters)
             parameters, collapsed, floored = self._maximise(parameters, sums)
             trace.append(float(sums["log_likelihood"]) / self._known_cells)
-            converged = len(trace) > 1 and trace[-1] - trace[-2] <= self._settings.tolerance
+            converged = len(trace) > 1 and trace[-1] - trace[-2] <= self._options.tolerance
             on_step(Step(components, restart, len(trace), trace[-1], parameters))
         total = float(self._expect(parameters)["log_likelihood"])
         freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1

@@ -14,7 +14,7 @@ from probserve_server.bundle.writing import Draft
 from probserve_server.errors import InvalidInput
 from probserve_server.fit.mixture.dataset import Dataset, read_dataset
 from probserve_server.fit.mixture.em import Em, Run, Step
-from probserve_server.fit.mixture.settings import parse_settings
+from probserve_server.fit.mixture.options import parse_options
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.mixture.spec import MixtureSpec
 
@@ -67,9 +67,9 @@ def fit_mixture(
         start: Parameters to make one run from, named as a bundle's tensors are.
         on_step: Called after every step of every run.
         replicas: Where to run. The default follows `TF_CONFIG`, or else takes every GPU.
-        options: The fields of `Settings`.
+        options: The fields of `FitOptions`.
     """
-    settings = parse_settings(options)
+    settings = parse_options(options)
     if not isinstance(data, Dataset):
         data = read_dataset(data, settings, columns, ignore, categorical, header)
     sizes = _sizes(components, len(data.cells))

@@ -11,7 +11,7 @@ import numpy as np
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, Sums, Update
 from probserve_server.fit.mixture.gaps import Gaps
-from probserve_server.fit.mixture.settings import Settings
+from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.full import invert_lower
 from probserve_server.models.mixture.spec import GaussianSpec
@@ -22,13 +22,13 @@ _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive defi
 
 
 class GaussianFit(FactorFit):
-    def __init__(self, spec: GaussianSpec, cells: Array, settings: Settings) -> None:
+    def __init__(self, spec: GaussianSpec, cells: Array, options: FitOptions) -> None:
         self.width = spec.width
         self._rank = spec.rank or 0
-        self._settings = settings
+        self._options = options
         self._centre = np.array([np.nanmean(column) for column in cells.T])
         self._variances = np.array([_spread(column) for column in cells.T])
-        self._floors = settings.floor * self._variances
+        self._floors = options.floor * self._variances
 
     def start(self, cells: Array, shares: Array) -> Parameters:
         """Each cluster's own mean, and the variances within all clusters together."""
@@ -47,9 +47,9 @@ class GaussianFit(FactorFit):
         """The likeliest covariances of this form that respect the floor."""
 
     def _with_prior(self, scatter: Array, counts: Array, identity: Array | float) -> Array:
-        if self._settings.prior is None:
+        if self._options.prior is None:
             return scatter
-        alpha, beta = self._settings.prior
+        alpha, beta = self._options.prior
         counts = counts.reshape(-1, *[1] * (scatter.ndim - 1))
         return (counts * scatter + 2 * beta * identity) / (counts + 2 * alpha + 2)  # type: ignore[no-any-return]
 

@@ -13,7 +13,12 @@ from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.agent_statistics import find_statistics
-from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity, policy_draft
+from probserve_server.importers.policy.networks import (
+    Dense,
+    Nonlinearity,
+    PolicyWeights,
+    policy_draft,
+)
 from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.importers.sources.formats import Source
 from probserve_server.importers.sources.inert import Instance, short_name
@@ -28,7 +33,7 @@ _RECORDED = (
 )  # fmt: skip
 
 
-class Settings:
+class AgentData:
     """The `data` of a zip: JSON, with pickles for some fields. Only those asked for are read."""
 
     def __init__(self, content: bytes) -> None:
@@ -50,7 +55,7 @@ class Settings:
 class Agent:
     observation_space: Instance
     action_space: Instance
-    network: Callable[[], Network]
+    network: Callable[[], PolicyWeights]
     """Without activations. It is called once the spaces are known to be supported."""
     function: Nonlinearity | str
     """The hidden layers' activation, or why it is not known."""

@@ -14,7 +14,7 @@ from probserve_server.importers.policy import chains
 from probserve_server.importers.policy.chains import Chain, Layer
 from probserve_server.importers.policy.networks import (
     Dense,
-    Network,
+    PolicyWeights,
     policy_draft,
     weight_normalised,
 )
@@ -51,7 +51,7 @@ def import_variables(variables: Variables, options: PolicyOptions) -> Draft:
     def read(name: str) -> Array:
         return variables.read(variables.averages[name] if name in averaged else name)
 
-    network = Network(
+    network = PolicyWeights(
         _read_chain(read, "actor", actor, options),
         _read_chain(read, "critic", critic, options),
         _read_log_std(read, log_std, actor),

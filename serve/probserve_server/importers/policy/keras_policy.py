@@ -13,7 +13,7 @@ from probserve_server.importers.policy import keras_layers
 from probserve_server.importers.policy.keras_files import KerasFile
 from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Graph, Layer, read_graph
 from probserve_server.importers.policy.keras_layers import Affine, Function, Step
-from probserve_server.importers.policy.networks import LINEAR, Dense, Network, policy_draft
+from probserve_server.importers.policy.networks import LINEAR, Dense, PolicyWeights, policy_draft
 from probserve_server.importers.policy.normalization import Statistics
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
 from probserve_server.models.calls import Array
@@ -129,7 +129,7 @@ def _output(names: list[str], steps: list[Step], width: int) -> Output:
     return Output(names, keras_layers.fold(steps[: len(steps) - softmax], width), softmax)
 
 
-def _assign_roles(outputs: list[Output], options: PolicyOptions) -> Network:
+def _assign_roles(outputs: list[Output], options: PolicyOptions) -> PolicyWeights:
     log_std = _named(outputs, [options.log_std] if options.log_std else None, "--log-std")
     critic = _named(outputs, options.value_layers, "--value-layers")
     actor = _named(outputs, options.layers, "--layers")
@@ -143,7 +143,7 @@ def _assign_roles(outputs: list[Output], options: PolicyOptions) -> Network:
         _log.warning("these outputs are NOT used: %s", ", ".join(unused))
     _check_outputs(actor, critic, log_std)
     head = log_std.layers[-1] if log_std else None
-    return Network(actor.layers, critic.layers if critic else [], head)
+    return PolicyWeights(actor.layers, critic.layers if critic else [], head)
 
 
 def _guess_roles(

@@ -48,7 +48,7 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Network:
+class PolicyWeights:
     """The last layer of the actor, and of the critic, is linear."""
 
     actor: list[Dense]
@@ -66,7 +66,7 @@ def weight_normalised(name: str, direction: Array, gain: Array) -> Array:
     return np.asarray(direction * (gain.reshape(len(lengths)) / lengths))
 
 
-def policy_draft(network: Network, options: PolicyOptions, provenance: Provenance) -> Draft:
+def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Provenance) -> Draft:
     """Applies `alpha`, `normalize` and the action bounds. The other options are the reader's."""
     actor, critic = network.actor, network.critic
     check_sizes(actor, critic)

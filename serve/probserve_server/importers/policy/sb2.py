@@ -9,8 +9,13 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.policy.agents import ONLY_MLP, Agent, Settings
-from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity, check_sizes
+from probserve_server.importers.policy.agents import ONLY_MLP, Agent, AgentData
+from probserve_server.importers.policy.networks import (
+    Dense,
+    Nonlinearity,
+    PolicyWeights,
+    check_sizes,
+)
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.inert import Name, full_name, short_name
 from probserve_server.importers.sources.pickles import read_pickle
@@ -41,7 +46,7 @@ def read_pickled(path: Path) -> Agent:
 def read_zip(path: Path) -> Agent:
     archive = Archive(path)
     with np.load(io.BytesIO(archive.read("parameters")), allow_pickle=False) as arrays:
-        return _agent(Settings(archive.read("data")).get, dict(arrays))
+        return _agent(AgentData(archive.read("data")).get, dict(arrays))
 
 
 def _agent(setting: Callable[[str], Any], arrays: list[Array] | dict[str, Array]) -> Agent:
@@ -54,7 +59,7 @@ def _agent(setting: Callable[[str], Any], arrays: list[Array] | dict[str, Array]
     is_stock = policy.startswith(_STOCK)
     is_gaussian = short_name(setting("action_space")) == "Box"
 
-    def network() -> Network:
+    def network() -> PolicyWeights:
         if isinstance(arrays, dict):
             return _network({name.removesuffix(":0"): array for name, array in arrays.items()})
         return _network(_named(arrays, _depths(keywords, is_stock), is_gaussian))
@@ -125,7 +130,7 @@ def _fits(tensors: dict[str, Array]) -> bool:
     return True
 
 
-def _network(tensors: dict[str, Array]) -> Network:
+def _network(tensors: dict[str, Array]) -> PolicyWeights:
     """The `q` layer is not used, and TRPO keeps an older policy outside `model/`."""
     left = {
         name.removeprefix("model/"): array
@@ -147,4 +152,6 @@ def _network(tensors: dict[str, Array]) -> Network:
     log_std = left.pop("pi/logstd", None)
     if left:
         raise FileError(f"{next(iter(left))} is no part of an MLP policy, so it is not supported")
-    return Network(actor, critic, None if log_std is None else log_std.reshape(actor[-1].outputs))
+    return PolicyWeights(
+        actor, critic, None if log_std is None else log_std.reshape(actor[-1].outputs)
+    )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.policy.agents import ONLY_MLP, Agent, Settings
-from probserve_server.importers.policy.networks import Dense, Network, Nonlinearity
+from probserve_server.importers.policy.agents import ONLY_MLP, Agent, AgentData
+from probserve_server.importers.policy.networks import Dense, Nonlinearity, PolicyWeights
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.inert import Instance, Name, full_name, short_name
 from probserve_server.importers.sources.torch_files import read_state_dict
@@ -39,7 +39,7 @@ _OTHER_POLICIES = {
 
 def read_agent(path: Path) -> Agent:
     archive = Archive(path)
-    settings = Settings(archive.read("data"))
+    settings = AgentData(archive.read("data"))
     tensors = read_state_dict(archive.read("policy.pth"), "policy.pth")
     for part, policy in _OTHER_POLICIES.items():
         if any(part in name for name in tensors):
@@ -62,7 +62,7 @@ def _was_normalised(fields: dict[str, Any]) -> bool | None:
     return False if "_last_original_obs" in fields and fields.get("_last_obs") else None
 
 
-def _custom_class(settings: Settings) -> str | None:
+def _custom_class(settings: AgentData) -> str | None:
     """The module of the user's own policy class. Its code is never read, so it may add none."""
     module = settings.class_module("policy_class")
     if module is None or module.startswith(_LIBRARIES):
@@ -94,7 +94,7 @@ def _function(factory: object, custom_class: str | None) -> Nonlinearity | str:
     return activation, None
 
 
-def _network(tensors: dict[str, Array], keywords: dict[str, Any], use_sde: bool) -> Network:
+def _network(tensors: dict[str, Array], keywords: dict[str, Any], use_sde: bool) -> PolicyWeights:
     if keywords.get("squash_output"):
         raise FileError("a tanh-squashed policy (squash_output) is not supported")
     extractor = keywords.get("features_extractor_class")
@@ -109,7 +109,7 @@ def _network(tensors: dict[str, Array], keywords: dict[str, Any], use_sde: bool)
         raise FileError(f"{next(iter(left))} is no part of an MLP policy, so it is not supported")
     if log_std is not None:
         log_std = _log_std(log_std, actor[-1], use_sde, bool(keywords.get("use_expln")))
-    return Network(actor, critic, log_std)
+    return PolicyWeights(actor, critic, log_std)
 
 
 def _hidden(left: dict[str, Array], net: str) -> list[Dense]:

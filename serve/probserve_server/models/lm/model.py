@@ -8,10 +8,10 @@ from probserve_server.models import inputs
 from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Call, Texts
 from probserve_server.models.draws import DRAW_OPTIONS
-from probserve_server.models.lm.health import LmHealth
-from probserve_server.models.lm.network import Network
-from probserve_server.models.lm.sampling import SampleJob, SampleKernel
-from probserve_server.models.lm.scoring import ScoreJob, ScoreKernel
+from probserve_server.models.lm.decoder import Decoder
+from probserve_server.models.lm.drift import LmDriftMonitor
+from probserve_server.models.lm.sampling import SampleJob, SampleRunner
+from probserve_server.models.lm.scoring import ScoreJob, ScoreRunner
 from probserve_server.models.lm.spec import VOCABULARY, LmSpec
 from probserve_server.models.lm.vocabulary import UNKNOWN, Vocabulary
 
@@ -30,10 +30,10 @@ class LanguageModel(Model):
         self._vocabulary = Vocabulary.from_asset(bundle.asset(VOCABULARY))
         if (words := len(self._vocabulary.words)) != spec.words:
             raise FileError(f"{VOCABULARY} has {words:,} words; the model has {spec.words:,}")
-        self._network = Network(spec, bundle, graph)
-        self.health = health = LmHealth(self._vocabulary)
-        self._score = ScoreKernel(self._network, self._vocabulary, health)
-        self._sample = SampleKernel(self._network, self._vocabulary, health)
+        self._decoder = Decoder(spec, bundle, graph)
+        self.drift = drift = LmDriftMonitor(self._vocabulary)
+        self._score = ScoreRunner(self._decoder, self._vocabulary, drift)
+        self._sample = SampleRunner(self._decoder, self._vocabulary, drift)
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         vocabulary = self._vocabulary
@@ -48,7 +48,7 @@ class LanguageModel(Model):
         return job
 
     def warm_up(self) -> None:
-        self._network.warm_up()
+        self._decoder.warm_up()
         word = Texts([UNKNOWN])
         self.run(Call("", SCORE, Texts([""])))
         self.run(Call("", SAMPLE, given=word, options={"max_tokens": 1, "top_p": 0.5}))

@@ -8,11 +8,11 @@ import numpy as np
 
 from probserve_server.errors import InvalidInput
 from probserve_server.models import noise
-from probserve_server.models.base import Job, Kernel
+from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Array, Outputs, Texts
-from probserve_server.models.draws import COLDEST, HOTTEST, Draws, whole_number
-from probserve_server.models.lm.health import LmHealth
-from probserve_server.models.lm.network import STEP_PREFIXES, STREAM_SETTINGS, Network
+from probserve_server.models.draws import MAX_TEMPERATURE, MIN_TEMPERATURE, Draws, whole_number
+from probserve_server.models.lm.decoder import SAMPLING_PARAMS, STEP_PREFIXES, Decoder
+from probserve_server.models.lm.drift import LmDriftMonitor
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
 from probserve_server.models.lm.vocabulary import Vocabulary
@@ -20,29 +20,29 @@ from probserve_server.models.lm.vocabulary import Vocabulary
 MAX_TOKENS = 64
 
 
-class SampleKernel(Kernel):
-    work = math.inf
+class SampleRunner(Runner):
+    flops = math.inf
 
-    def __init__(self, network: Network, vocabulary: Vocabulary, health: LmHealth) -> None:
-        self.network = network
+    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, drift: LmDriftMonitor) -> None:
+        self.decoder = decoder
         self.vocabulary = vocabulary
-        self._health = health
-        self.budget = network.step_streams
+        self._drift = drift
+        self.max_batch_size = decoder.step_streams
 
     def step(self, jobs: Sequence["SampleJob"]) -> None:
         """Prompts are read first, so a new call with a short one draws in its first step."""
         if prompts := [ids for job in jobs for ids in job.new_rows()]:
-            self._health.count_words(prompts)
+            self._drift.count_words(prompts)
         trees = [tree for job in jobs if (tree := job.prompt_tree()) and tree.unread]
         if trees:
             share = max(1, STEP_PREFIXES // len(trees))
-            self.network.read(self.network.cut([(tree, min(share, tree.unread)) for tree in trees]))
+            self.decoder.read(self.decoder.cut([(tree, min(share, tree.unread)) for tree in trees]))
         if ready := [job for job in jobs if job.start()]:
             self._draw(ready)
 
     def _draw(self, jobs: Sequence["SampleJob"]) -> None:
         pieces = zip(*(job.next_inputs() for job in jobs), strict=True)
-        outputs = self.network.draw(*(np.concatenate(piece) for piece in pieces))
+        outputs = self.decoder.draw(*(np.concatenate(piece) for piece in pieces))
         start = 0
         for job in jobs:
             stop = start + job.width
@@ -51,23 +51,23 @@ class SampleKernel(Kernel):
 
 
 class SampleJob(Job):
-    """A call's draws. They run in groups of the kernel's budget, which bounds the states held."""
+    """A call's draws. They run in groups of the runner's budget, which bounds the states held."""
 
-    kernel: SampleKernel
+    runner: SampleRunner
 
     def __init__(
-        self, kernel: SampleKernel, prompts: list[list[int]], options: dict[str, Any], stream: bool
+        self, runner: SampleRunner, prompts: list[list[int]], options: dict[str, Any], stream: bool
     ) -> None:
         """Each prompt starts with `<S>`. Nothing large is allocated before the first step."""
-        self.kernel = kernel
+        self.runner = runner
         self._prompts = prompts
         self._draws = draws = Draws(options, len(prompts))
         self._max_tokens = whole_number(options, "max_tokens", default=MAX_TOKENS, least=1)
-        self._settings = _read_settings(options, draws, len(kernel.vocabulary.words))
+        self._params = _read_params(options, draws, len(runner.vocabulary.words))
         tokens = draws.count * self._max_tokens
         self.size = tokens + sum(len(prompt) - 1 for prompt in prompts)
-        self.width = min(draws.count, kernel.budget)
-        token_bytes = TOKEN_BYTES + kernel.vocabulary.longest_bytes + 1
+        self.width = min(draws.count, runner.max_batch_size)
+        token_bytes = TOKEN_BYTES + runner.vocabulary.longest_bytes + 1
         self.answer_bytes = token_bytes * tokens + ROW_BYTES * draws.count
         self._progress: list[Outputs] | None = [] if stream else None
         self._made: list[tuple[Array, Outputs]] = []
@@ -99,7 +99,7 @@ class SampleJob(Job):
         """Whether the group can draw, which it can once its prompts are read."""
         if self._tree is not None and not self._tree.unread:
             states = self._tree.states | {
-                START: np.zeros(self.kernel.network.state_size, np.float32)
+                START: np.zeros(self.runner.decoder.state_size, np.float32)
             }
             rows = (self._rows // self._draws.n).tolist()
             self._states = np.array([states[self._ends[row]] for row in rows])
@@ -109,7 +109,7 @@ class SampleJob(Job):
 
     def next_inputs(self) -> tuple[Array, ...]:
         keys = noise.at_step(self._keys[self._rows], self._step)
-        return self._states, self._tokens, keys, self._settings.repeat(self.width)
+        return self._states, self._tokens, keys, self._params.repeat(self.width)
 
     def accept(self, drawn: Outputs) -> None:
         states = drawn.pop("states")
@@ -117,7 +117,7 @@ class SampleJob(Job):
         if self._progress is not None:
             self._progress += self._describe(drawn)
         self._step += 1
-        going = (drawn["token"] != self.kernel.vocabulary.boundary) & (
+        going = (drawn["token"] != self.runner.vocabulary.boundary) & (
             self._step < self._max_tokens
         )
         self._rows, self._states, self._tokens = (
@@ -125,7 +125,9 @@ class SampleJob(Job):
             states[going],
             drawn["token"][going],
         )
-        self.width = len(self._rows) or min(self._draws.count - self._started, self.kernel.budget)
+        self.width = len(self._rows) or min(
+            self._draws.count - self._started, self.runner.max_batch_size
+        )
         if not self.width:
             self.outputs = self._results()
 
@@ -136,7 +138,7 @@ class SampleJob(Job):
         return {"seed": self._draws.seed, "tokens": tokens}
 
     def _describe(self, drawn: Outputs) -> list[Outputs]:
-        vocabulary = self.kernel.vocabulary
+        vocabulary = self.runner.vocabulary
         columns = (self._rows, drawn["token"], drawn["log_prob"], drawn["sampling_log_prob"])
         return [
             {
@@ -153,7 +155,7 @@ class SampleJob(Job):
         ]
 
     def _results(self) -> Outputs:
-        vocabulary = self.kernel.vocabulary
+        vocabulary = self.runner.vocabulary
         rows = np.concatenate([rows for rows, _ in self._made])
         order = np.argsort(rows, kind="stable")
         ids, log_probs, sampling = (
@@ -176,14 +178,14 @@ class SampleJob(Job):
         }
 
 
-def _read_settings(options: dict[str, Any], draws: Draws, words: int) -> Array:
+def _read_params(options: dict[str, Any], draws: Draws, words: int) -> Array:
     top_k = whole_number(options, "top_k", default=words, least=1)
     top_p = options.get("top_p", 1.0)
     if not 0 < top_p <= 1:
         raise InvalidInput(f"top_p: got {top_p:g}; expected a number above 0, and at most 1")
     if draws.greedy:
-        return np.array([(1, True, 0, 0)], STREAM_SETTINGS)
-    coldness = 1 / min(max(draws.temperature, COLDEST), HOTTEST)
+        return np.array([(1, True, 0, 0)], SAMPLING_PARAMS)
+    inverse_temperature = 1 / min(max(draws.temperature, MIN_TEMPERATURE), MAX_TEMPERATURE)
     # The least p keeps the best word alone, as any smaller one would, and survives float32.
     bounds = (top_k if top_k < words else 0, max(top_p, 1e-20) if top_p < 1 else 0)
-    return np.array([(coldness, False, *bounds)], STREAM_SETTINGS)
+    return np.array([(inverse_temperature, False, *bounds)], SAMPLING_PARAMS)

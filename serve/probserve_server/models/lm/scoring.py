@@ -6,26 +6,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probserve_server.models.base import Job, Kernel
+from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.health import LmHealth
-from probserve_server.models.lm.network import STEP_PREFIXES, Network
+from probserve_server.models.lm.decoder import STEP_PREFIXES, Decoder
+from probserve_server.models.lm.drift import LmDriftMonitor
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
 from probserve_server.models.lm.vocabulary import Vocabulary
 
 
-class ScoreKernel(Kernel):
-    budget = STEP_PREFIXES
-    work = math.inf
+class ScoreRunner(Runner):
+    max_batch_size = STEP_PREFIXES
+    flops = math.inf
 
-    def __init__(self, network: Network, vocabulary: Vocabulary, health: LmHealth) -> None:
-        self._network = network
+    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, drift: LmDriftMonitor) -> None:
+        self._decoder = decoder
         self.vocabulary = vocabulary
-        self._health = health
+        self._drift = drift
 
     def step(self, jobs: Sequence["ScoreJob"]) -> None:
-        self._health.count_words([ids for job in jobs for ids in job.new_rows()])
+        self._drift.count_words([ids for job in jobs for ids in job.new_rows()])
         # Tokens bound a job's prefixes before its tree is built, so this can only shrink a batch.
         reading = [job for job in jobs if job.plan()]
         if reading:
@@ -34,7 +34,7 @@ class ScoreKernel(Kernel):
             job.settle()
 
     def _read(self, jobs: Sequence["ScoreJob"]) -> None:
-        piece = self._network.cut([(job.tree, job.width) for job in jobs])
+        piece = self._decoder.cut([(job.tree, job.width) for job in jobs])
         wanted = [job.next_scored() for job in jobs]
         rows = [
             piece_rows[job.nodes[tokens] - job.tree.done]
@@ -42,10 +42,10 @@ class ScoreKernel(Kernel):
         ]
         words = np.concatenate([job.ids[tokens] for job, tokens in zip(jobs, wanted, strict=True)])
         if not len(words):
-            self._network.read(piece)
+            self._decoder.read(piece)
             return
-        log_probs = self._network.score(piece, np.concatenate(rows), words)
-        self._health.count_scores(log_probs)
+        log_probs = self._decoder.score(piece, np.concatenate(rows), words)
+        self._drift.count_scores(log_probs)
         start = 0
         for job, tokens in zip(jobs, wanted, strict=True):
             job.log_probs[tokens] = log_probs[start : start + len(tokens)]
@@ -55,12 +55,12 @@ class ScoreKernel(Kernel):
 class ScoreJob(Job):
     """Scores `targets`, each after its context. A context starts with `<S>`; one may serve all."""
 
-    kernel: ScoreKernel
+    runner: ScoreRunner
 
     def __init__(
-        self, kernel: ScoreKernel, contexts: list[list[int]], targets: list[list[int]]
+        self, runner: ScoreRunner, contexts: list[list[int]], targets: list[list[int]]
     ) -> None:
-        self.kernel = kernel
+        self.runner = runner
         self._contexts = contexts
         self._targets = targets
         self._lengths = np.array([len(target) for target in targets])
@@ -68,7 +68,7 @@ class ScoreJob(Job):
         """Every scored token, the rows end to end. `nodes` and `log_probs` run parallel to it."""
         self.log_probs = np.empty(len(self.ids))
         self.size = len(self.ids) + sum(len(context) - 1 for context in contexts)
-        self.width = max(1, min(self.size, kernel.budget))
+        self.width = max(1, min(self.size, runner.max_batch_size))
         self.answer_bytes = TOKEN_BYTES * len(self.ids) + ROW_BYTES * len(targets)
         self.tree = PrefixTree()
         self._planned = False
@@ -94,9 +94,9 @@ class ScoreJob(Job):
         return self._by_node[start:stop]
 
     def settle(self) -> None:
-        self.width = min(self.tree.unread, self.kernel.budget)
+        self.width = min(self.tree.unread, self.runner.max_batch_size)
         if not self.width:
-            unknown = self.kernel.vocabulary.unknown
+            unknown = self.runner.vocabulary.unknown
             self.outputs = token_results(self.ids, self.log_probs, self._lengths, unknown)
 
     def _grow_tree(self) -> list[list[int]]:

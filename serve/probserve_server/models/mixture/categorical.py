@@ -14,7 +14,7 @@ class Categorical(Factor):
     def __init__(self, spec: CategoricalSpec, stored: Stored, graph: Graph) -> None:
         self.width = self.noise_width = spec.width
         most = max(spec.categories)
-        self.work = 2 * stored.components * self.width
+        self.flops = 2 * stored.components * self.width
         self.scratch = self.width * max(stored.components, most)
         flat = stored.read("probabilities", sum(spec.categories))
         table = parameters.category_table(flat, spec.categories)

@@ -16,7 +16,7 @@ class DiagonalGaussian(Factor):
     def __init__(self, spec: GaussianSpec, stored: Stored, graph: Graph) -> None:
         self.width = self.noise_width = spec.width
         self.scratch = stored.components * self.width
-        self.work = 4 * self.scratch
+        self.flops = 4 * self.scratch
         shape = (self.width,) if spec.covariance == "diagonal" else ()
         variances = parameters.variances(stored.read("variances", *shape))
         std = np.sqrt(variances.reshape(stored.components, -1))

@@ -45,7 +45,7 @@ class Factor(ABC):
 
     width: int
     noise_width: int
-    work: int
+    flops: int
     """Floating-point operations to score a complete row."""
     scratch: int
     """Elements per row in its largest temporary, for rows with gaps."""

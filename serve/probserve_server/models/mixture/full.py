@@ -30,7 +30,7 @@ class FullGaussian(Factor):
     def __init__(self, spec: GaussianSpec, stored: Stored, graph: Graph) -> None:
         components = stored.components
         self.width = self.noise_width = width = spec.width
-        self.work = 2 * components * width * width
+        self.flops = 2 * components * width * width
         self.scratch = width * max(components, width)
         means = stored.read("means", width)
         covariances = parameters.covariances(stored.read("covariances", width, width))

@@ -19,7 +19,7 @@ class LowRankGaussian(Factor):
         assert spec.rank is not None
         self.width, self._rank = width, rank = spec.width, spec.rank
         self.noise_width = width + rank
-        self.work = 4 * stored.components * width * rank
+        self.flops = 4 * stored.components * width * rank
         self.scratch = stored.components * width * rank
         std = np.sqrt(parameters.variances(stored.read("variances")))
         loadings = stored.read("loadings", width, rank) / std[:, None, None]

@@ -12,9 +12,9 @@ from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
 from probserve_server.models.mixture.cells import CellReader
 from probserve_server.models.mixture.distribution import Distribution
-from probserve_server.models.mixture.kernels import IMPOSSIBLE, Kernels
+from probserve_server.models.mixture.runners import IMPOSSIBLE, MixtureRunners
 from probserve_server.models.mixture.spec import MixtureSpec
-from probserve_server.models.rows import RowJob, RowKernel
+from probserve_server.models.rows import RowJob, RowRunner
 
 
 class Mixture(Model):
@@ -27,32 +27,32 @@ class Mixture(Model):
             RESPONSIBILITIES: frozenset({"impute"}),
         }
         self._distribution = Distribution(spec, bundle, graph)
-        self._kernels = Kernels(self._distribution, graph)
+        self._runners = MixtureRunners(self._distribution, graph)
         self._cells = CellReader(spec)
         self._nothing_given = np.full((1, self._cells.width), np.nan)
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         if call.method == SAMPLE:
             return self._prepare_sample(call, limits)
-        kernels = self._kernels
+        runners = self._runners
         values, complete = self._cells.read("values", call.values)
         limits.check_call(len(values), self.unit)
         if call.given is not None:
             return self._gapped(
-                kernels.score_gapped, values, self._read_condition(call, values, limits)
+                runners.score_gapped, values, self._read_condition(call, values, limits)
             )
         if call.options.get("impute"):
-            return self._gapped(kernels.impute, values, self._nothing_given)
+            return self._gapped(runners.impute, values, self._nothing_given)
         if complete:
             return RowJob(
-                kernels.score if call.method == SCORE else kernels.assign, len(values), (values,)
+                runners.score if call.method == SCORE else runners.assign, len(values), (values,)
             )
-        kernel = kernels.score_gapped if call.method == SCORE else kernels.assign_gapped
-        return self._gapped(kernel, values, self._nothing_given)
+        runner = runners.score_gapped if call.method == SCORE else runners.assign_gapped
+        return self._gapped(runner, values, self._nothing_given)
 
     def warm_up(self) -> None:
-        self._kernels.warm_up()
-        self.health = self._kernels.health
+        self._runners.warm_up()
+        self.drift = self._runners.drift
         gaps = self._nothing_given
         self.run(Call("", SAMPLE))
         self.run(Call("", SAMPLE, given=gaps))
@@ -75,12 +75,12 @@ class Mixture(Model):
         inputs.require("values", values, agrees, expected)
         return given
 
-    def _gapped(self, kernel: RowKernel, values: Array, given: Array) -> Job:
+    def _gapped(self, runner: RowRunner, values: Array, given: Array) -> Job:
         order = None
-        if len(values) > kernel.budget:
+        if len(values) > runner.max_batch_size:
             fixed = ~np.isnan(given)
-            order = self._kernels.patterns.order(fixed, fixed | ~np.isnan(values))
-        return RowJob(kernel, len(values), (values, given), order=order)
+            order = self._runners.patterns.order(fixed, fixed | ~np.isnan(values))
+        return RowJob(runner, len(values), (values, given), order=order)
 
     def _prepare_sample(self, call: Call, limits: Limits) -> Job:
         given = None if call.given is None else self._read_given(call, limits)
@@ -88,13 +88,13 @@ class Mixture(Model):
         limits.check_call(draws.count, self.unit)
         rows = (draws.keys(), np.array([[draws.greedy]]))
         if given is None:
-            return RowJob(self._kernels.sample, draws.count, rows, seed=draws.seed)
+            return RowJob(self._runners.sample, draws.count, rows, seed=draws.seed)
         fixed = ~np.isnan(given)
-        order = self._kernels.patterns.order(fixed, fixed)
+        order = self._runners.patterns.order(fixed, fixed)
         if order is not None:
             order = (order[:, None] * draws.n + np.arange(draws.n)).ravel()
         return RowJob(
-            self._kernels.sample_given,
+            self._runners.sample_given,
             draws.count,
             (*rows, given),
             seed=draws.seed,

@@ -7,7 +7,7 @@ It returns the draws, and their log-probability at that temperature.
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.models.draws import COLDEST, HOTTEST
+from probserve_server.models.draws import MAX_TEMPERATURE, MIN_TEMPERATURE
 from probserve_server.models.normal import HALF_LOG_TAU
 
 
@@ -22,7 +22,7 @@ class Categorical:
 
     def sample(self, uniform: Tensor, temperature: Tensor, greedy: Tensor) -> tuple[Tensor, Tensor]:
         tempered = tf.nn.log_softmax(
-            self._log_probs / tf.clip_by_value(temperature, COLDEST, HOTTEST)
+            self._log_probs / tf.clip_by_value(temperature, MIN_TEMPERATURE, MAX_TEMPERATURE)
         )
         noisy = tempered - tf.math.log(-tf.math.log(uniform))  # See `noise.gumbel`.
         actions = tf.argmax(tf.where(greedy, self._log_probs, noisy), 1)

@@ -14,13 +14,13 @@ from probserve_server.models.base import Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws
 from probserve_server.models.policy.decisions import describe_decisions
+from probserve_server.models.policy.drift import PolicyDriftMonitor
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
-from probserve_server.models.policy.health import PolicyHealth
-from probserve_server.models.policy.network import Activations, Network
+from probserve_server.models.policy.network import Activations, ActorCritic
 from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
-from probserve_server.models.rows import VALID, RowJob, RowKernel
+from probserve_server.models.rows import VALID, RowJob, RowRunner
 
-_STEP_WORK = 200e6
+_STEP_FLOPS = 200e6
 _STEP_ROWS = 4096
 _OVERFLOW = "given: row {row} is so large, or the temperature so high, that the network overflows"
 
@@ -35,7 +35,7 @@ class Policy(Model):
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
         self.graph = graph
-        self._network = Network(spec, bundle, graph)
+        self._network = ActorCritic(spec, bundle, graph)
         self._head: Head = (
             CategoricalHead(spec.actions, spec.head.alpha)
             if isinstance(spec.head, CategoricalSpec)
@@ -46,9 +46,9 @@ class Policy(Model):
             SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
         }
         self.decisions = partial(describe_decisions, spec)
-        self._build_kernels()
-        self.health = health = PolicyHealth(spec)
-        self._score.watch, self._sample.watch = health.watch_scores, health.watch_draws
+        self._build_runners()
+        self.drift = drift = PolicyDriftMonitor(spec)
+        self._score.watch, self._sample.watch = drift.watch_scores, drift.watch_draws
 
     def prepare(self, call: Call, limits: Limits) -> Job:
         observations = inputs.finite_matrix("given", call.given, self.spec.observations)
@@ -69,7 +69,7 @@ class Policy(Model):
         self.run(Call("", SAMPLE, given=given))
         self.run(Call("", SCORE, np.zeros(self.spec.row_shapes()[0].width), given))
 
-    def _build_kernels(self) -> None:
+    def _build_runners(self) -> None:
         count, width = self.spec.actions, self.spec.row_shapes()[0].width
         state = (np.zeros((1, self.spec.observations)), *self._head.read_extras({}, "", 1))
         score = self._program(self._score_rows, self._head.read_actions(np.zeros(width)), *state)
@@ -78,10 +78,10 @@ class Policy(Model):
         def draw(keys: Array, *rows: Array) -> Outputs:
             return sample(noise.uniform(keys, count), *rows)
 
-        work = self._network.work
-        budget = max(1, min(_STEP_ROWS, int(_STEP_WORK / work)))
-        self._score = RowKernel(score, budget, work, 24, _OVERFLOW)
-        self._sample = RowKernel(draw, budget, work, 32 + 16 * width, _OVERFLOW)
+        flops = self._network.flops
+        max_batch_size = max(1, min(_STEP_ROWS, int(_STEP_FLOPS / flops)))
+        self._score = RowRunner(score, max_batch_size, flops, 24, _OVERFLOW)
+        self._sample = RowRunner(draw, max_batch_size, flops, 32 + 16 * width, _OVERFLOW)
 
     def _program(self, build: Callable[..., Outputs], *examples: Array) -> Program:
         """For any number of rows like the `examples`."""

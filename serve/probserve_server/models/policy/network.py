@@ -35,7 +35,7 @@ class Activations:
     """float64 [rows], if there is a critic."""
 
 
-class Network:
+class ActorCritic:
     """Takes float64 [rows, inputs], and normalises them. The layers work in float32."""
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
@@ -49,7 +49,7 @@ class Network:
         self._statistics = _read_statistics(spec, bundle)
         self._clip = spec.normalization.clip if spec.normalization else None
         shapes = (*pairwise(spec.actor_sizes), *pairwise(spec.critic_sizes))
-        self.work = sum(2 * inputs * outputs for inputs, outputs in shapes)
+        self.flops = sum(2 * inputs * outputs for inputs, outputs in shapes)
         """Floating-point operations per row."""
 
     def __call__(self, observations: Tensor) -> Activations:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from probserve_server.models.calls import Array
-from probserve_server.models.health import Health, Statistic
+from probserve_server.models.drift import DriftMonitor, Statistic
 from probserve_server.models.lm.vocabulary import Vocabulary
 
 _WORDS = Statistic("lm_words", "Words in callers' text, scored or given.")
@@ -12,7 +12,7 @@ _SCORED = Statistic("lm_scored_tokens", "Tokens that Score has scored.")
 _SURPRISAL = Statistic("lm_surprisal_nats", "Minus the sum of their log-probabilities.")
 
 
-class LmHealth(Health):
+class LmDriftMonitor(DriftMonitor):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self._vocabulary = vocabulary

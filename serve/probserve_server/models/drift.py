@@ -48,7 +48,7 @@ class Groups:
         return np.bincount(self._group_of[indices], weights, len(self.keys))
 
 
-class Health:
+class DriftMonitor:
     """Declared while the model loads. Then the stepping thread adds, and any thread may read."""
 
     def __init__(self) -> None:

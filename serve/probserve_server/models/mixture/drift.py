@@ -3,7 +3,7 @@
 import numpy as np
 
 from probserve_server.models.calls import Array, Outputs
-from probserve_server.models.health import Amounts, Groups, Health, Statistic
+from probserve_server.models.drift import Amounts, DriftMonitor, Groups, Statistic
 from probserve_server.models.mixture.tail import Tail
 
 _TAIL = 0.01
@@ -27,7 +27,7 @@ _EXPECTED_IN_TAIL = Statistic(
 )
 
 
-class MixtureHealth(Health):
+class MixtureDriftMonitor(DriftMonitor):
     def __init__(self, weights: Array, width: int, tail: Tail, draws: Outputs) -> None:
         """`draws` has the `log_prob` and likeliest `component` of each draw behind `tail`."""
         super().__init__()

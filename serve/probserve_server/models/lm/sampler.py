@@ -15,10 +15,10 @@ from probserve_server.models.lm.softmax import BLOCK, Lookups, Softmax, chunk_lo
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplingParams:
     """Per row, unless said otherwise."""
 
-    coldness: Tensor
+    inverse_temperature: Tensor
     """float32: 1 / temperature."""
     greedy: Tensor
     """bool."""
@@ -30,48 +30,52 @@ class Settings:
     """float32 [truncated rows, 2]: k, or 0 for none; and p, or 0 for none."""
 
 
-class Chooser:
+class Sampler:
     def __init__(self, softmax: Softmax) -> None:
         self._softmax = softmax
         self.blocks = softmax.padded_words // BLOCK
         self.weigh = compiled(_weigh)
         self._truncate = compiled(_truncate)
 
-    def choose(self, hidden: Tensor, settings: Settings) -> dict[str, Tensor]:
+    def choose(self, hidden: Tensor, params: SamplingParams) -> dict[str, Tensor]:
         """`token`, `log_prob` and `sampling_log_prob` for each of a bucket's rows."""
         logits, *stats = self._softmax.each_chunk(
-            lambda _, weights, bias: self.weigh(weights, bias, hidden, settings.coldness)
+            lambda _, weights, bias: self.weigh(weights, bias, hidden, params.inverse_temperature)
         )
         tops, plain, tempered = (tf.cast(tf.concat(stat, 1), tf.float64) for stat in stats)
         top = tf.reduce_max(tops, 1, keepdims=True)
-        coldness = tf.cast(settings.coldness, tf.float64)[:, None]
+        inverse_temperature = tf.cast(params.inverse_temperature, tf.float64)[:, None]
         masses, floors = self._truncated(
-            logits, (tops - top) * coldness + tf.math.log(tempered), settings
+            logits, (tops - top) * inverse_temperature + tf.math.log(tempered), params
         )
 
-        greedy = settings.greedy[:, None]
-        block = tf.argmax(tf.where(greedy, tops, masses + settings.gumbel[:, BLOCK:]), 1)
+        greedy = params.greedy[:, None]
+        block = tf.argmax(tf.where(greedy, tops, masses + params.gumbel[:, BLOCK:]), 1)
         words = tf.cast(_blocks(logits, block), tf.float64)
-        weights = tf.where(words >= floors[:, None], (words - top) * coldness, np.float64(-np.inf))
-        word = tf.argmax(tf.where(greedy, words, weights + settings.gumbel[:, :BLOCK]), 1)
+        weights = tf.where(
+            words >= floors[:, None], (words - top) * inverse_temperature, np.float64(-np.inf)
+        )
+        word = tf.argmax(tf.where(greedy, words, weights + params.gumbel[:, :BLOCK]), 1)
 
         normaliser = tf.reduce_logsumexp(tops + tf.math.log(plain), 1)
         drawn = tf.gather(weights, word, batch_dims=1) - tf.reduce_logsumexp(masses, 1)
         return {
             "token": block * BLOCK + word,
             "log_prob": tf.gather(words, word, batch_dims=1) - normaliser,
-            "sampling_log_prob": tf.where(settings.greedy, np.float64(0), drawn),
+            "sampling_log_prob": tf.where(params.greedy, np.float64(0), drawn),
         }
 
     def _truncated(
-        self, logits: Sequence[Tensor], masses: Tensor, settings: Settings
+        self, logits: Sequence[Tensor], masses: Tensor, params: SamplingParams
     ) -> tuple[Tensor, Tensor]:
         """The blocks' log weights after truncation, and each row's lowest logit that is kept."""
 
         def truncate_row(index: Tensor, masses: Tensor, floors: Tensor) -> tuple[Tensor, ...]:
-            row = settings.truncated[index]
+            row = params.truncated[index]
             own = tf.concat([tf.gather(chunk, row) for chunk in logits], 0)
-            totals, floor = self._truncate(own, settings.coldness[row], settings.bounds[index])
+            totals, floor = self._truncate(
+                own, params.inverse_temperature[row], params.bounds[index]
+            )
             return (
                 index + 1,
                 tf.tensor_scatter_nd_update(
@@ -80,7 +84,7 @@ class Chooser:
                 tf.tensor_scatter_nd_update(floors, [[row]], [tf.cast(floor, tf.float64)]),
             )
 
-        count = tf.size(settings.truncated)
+        count = tf.size(params.truncated)
         start = (0, masses, tf.fill(tf.shape(masses)[:1], np.float64(-np.inf)))
         _, masses, floors = tf.while_loop(
             lambda i, *_: i < count, truncate_row, start, parallel_iterations=1
@@ -97,7 +101,9 @@ def _blocks(logits: Sequence[Tensor], block: Tensor) -> Tensor:
     return lookups.join([tf.gather(tf.reshape(chunk, [-1, BLOCK]), own) for chunk, own in pairs])
 
 
-def _weigh(weights: Tensor, bias: Tensor, hidden: Tensor, coldness: Tensor) -> tuple[Tensor, ...]:
+def _weigh(
+    weights: Tensor, bias: Tensor, hidden: Tensor, inverse_temperature: Tensor
+) -> tuple[Tensor, ...]:
     """A chunk's logits [rows, blocks, BLOCK]; and for each block its highest logit and, relative
     to that, its total weight without and with the temperature."""
     logits = tf.transpose(chunk_logits(weights, bias, hidden))
@@ -105,14 +111,14 @@ def _weigh(weights: Tensor, bias: Tensor, hidden: Tensor, coldness: Tensor) -> t
     tops = tf.reduce_max(logits, 2)
     below = logits - tops[:, :, None]
     plain = tf.reduce_sum(tf.exp(below), 2)
-    return logits, tops, plain, tf.reduce_sum(tf.exp(below * coldness[:, None, None]), 2)
+    return logits, tops, plain, tf.reduce_sum(tf.exp(below * inverse_temperature[:, None, None]), 2)
 
 
-def _truncate(logits: Tensor, coldness: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
+def _truncate(logits: Tensor, inverse_temperature: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
     """One row's block weights after top-k and then top-p, and its lowest logit that is kept."""
     bits = tf.bitcast(logits, tf.int32)
     ranks = tf.where(bits < 0, tf.bitwise.bitwise_xor(bits, 0x7FFFFFFF), bits)  # In float order.
-    weights = tf.exp((logits - tf.reduce_max(logits)) * coldness)
+    weights = tf.exp((logits - tf.reduce_max(logits)) * inverse_temperature)
     kept = ranks >= _highest_floor(ranks, tf.ones_like(weights), bounds[0])
     weights = tf.where(kept, weights, 0.0)
     kept &= ranks >= _highest_floor(ranks, weights, bounds[1] * _total(weights))

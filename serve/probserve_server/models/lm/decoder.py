@@ -10,9 +10,9 @@ from probserve_server.compute.tensorflow import tf
 from probserve_server.compute.xla import Buckets
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
-from probserve_server.models.lm.choice import Chooser, Settings
 from probserve_server.models.lm.lstm import Lstm
 from probserve_server.models.lm.prefixes import Piece, PrefixTree
+from probserve_server.models.lm.sampler import Sampler, SamplingParams
 from probserve_server.models.lm.softmax import BLOCK, Softmax
 from probserve_server.models.lm.spec import LmSpec
 
@@ -23,13 +23,13 @@ _LARGE_OUTPUT = 1 << 23
 # A draw holds its whole logits for one step, since truncation needs a second look at them.
 _DRAW_LOGITS_BYTES = 104 << 20
 
-STREAM_SETTINGS = np.dtype(
-    [("coldness", "f4"), ("greedy", "?"), ("top_k", "f4"), ("top_p", "f4")], align=True
+SAMPLING_PARAMS = np.dtype(
+    [("inverse_temperature", "f4"), ("greedy", "?"), ("top_k", "f4"), ("top_p", "f4")], align=True
 )
 """How one sequence draws. A `top_k` or `top_p` of 0 is none."""
 
 
-class Network:
+class Decoder:
     """Its methods run on the stepping thread."""
 
     def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
@@ -38,7 +38,7 @@ class Network:
         self._graph = graph
         self._lstm = Lstm(spec, bundle, graph)
         self._softmax = Softmax(spec, bundle, graph)
-        self._chooser = Chooser(self._softmax)
+        self._sampler = Sampler(self._softmax)
         large = spec.words * spec.hidden >= _LARGE_OUTPUT
         self._score_sizes = Buckets(
             (1, 8, 16, 32, 48, *range(64, STEP_PREFIXES + 1, 32))
@@ -66,19 +66,19 @@ class Network:
         piece.finish(outputs["states"])
         return outputs["log_probs"]  # type: ignore[no-any-return]
 
-    def draw(self, states: Array, tokens: Array, keys: Array, settings: Array) -> Outputs:
+    def draw(self, states: Array, tokens: Array, keys: Array, params: Array) -> Outputs:
         """Each sequence reads its token and draws the next. Results may have extra rows."""
         pad = self._draw_sizes.pad
-        truncated = np.flatnonzero(settings["top_k"] + settings["top_p"])
-        bounds = np.stack([settings["top_k"], settings["top_p"]], axis=1)[truncated]
-        coldness = pad(settings["coldness"])
-        coldness = np.where(coldness > 0, coldness, np.float32(1))
-        gumbel = noise.gumbel(keys, BLOCK + self._chooser.blocks)
+        truncated = np.flatnonzero(params["top_k"] + params["top_p"])
+        bounds = np.stack([params["top_k"], params["top_p"]], axis=1)[truncated]
+        inverse_temperature = pad(params["inverse_temperature"])
+        inverse_temperature = np.where(inverse_temperature > 0, inverse_temperature, np.float32(1))
+        gumbel = noise.gumbel(keys, BLOCK + self._sampler.blocks)
         return self._draw(
             pad(states),
             pad(tokens),
-            coldness,
-            pad(settings["greedy"]),
+            inverse_temperature,
+            pad(params["greedy"]),
             pad(gumbel),
             truncated,
             bounds,
@@ -113,16 +113,16 @@ class Network:
     def _build_drawing(self) -> None:
         graph = self._graph
         states, tokens = graph.input(np.float32, None, self.state_size), graph.input(np.int64, None)
-        settings = Settings(
-            coldness=graph.input(np.float32, None),
+        params = SamplingParams(
+            inverse_temperature=graph.input(np.float32, None),
             greedy=graph.input(bool, None),
-            gumbel=graph.input(np.float64, None, BLOCK + self._chooser.blocks),
+            gumbel=graph.input(np.float64, None, BLOCK + self._sampler.blocks),
             truncated=graph.input(np.int64, None),
             bounds=graph.input(np.float32, None, 2),
         )
         advanced = self._lstm.advance(states, tokens)
-        outputs = self._chooser.choose(self._lstm.hidden(advanced), settings)
-        feeds = [states, tokens, *vars(settings).values()]
+        outputs = self._sampler.choose(self._lstm.hidden(advanced), params)
+        feeds = [states, tokens, *vars(params).values()]
         self._draw = graph.program(feeds, outputs | {"states": advanced})
 
     def _build_warming(self) -> None:
@@ -130,7 +130,7 @@ class Network:
         hidden = graph.input(np.float32, None, self._hidden_size)
         chunk = self._softmax.chunks[0]
         total = self._softmax.normalise(*chunk, hidden)[1]
-        tops = self._chooser.weigh(*chunk, hidden, tf.ones_like(hidden[:, 0]))[1]
+        tops = self._sampler.weigh(*chunk, hidden, tf.ones_like(hidden[:, 0]))[1]
         self._warm_score = graph.program([hidden], {"total": total})
         self._warm_draw = graph.program([hidden], {"tops": tops})
 

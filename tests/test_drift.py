@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 from probserve import Error
-from probserve_server.models.health import Health, Statistic
+from probserve_server.models.drift import DriftMonitor, Statistic
 from tests.support import synthetic
 from tests.support.server import Server, cli, free_ports, wait_for
 
@@ -193,17 +193,17 @@ def test_a_version_s_series_start_at_zero_are_few_and_go_with_it(
 
 
 def test_a_reader_sees_every_step_once_while_a_writer_goes_on():
-    health, rows, total = Health(), Statistic("rows", ""), Statistic("total", "")
-    health.declare(rows)
-    health.declare(total)
-    watch = health.deferred(lambda x: {rows: len(x), total: x.sum()}, "x")
+    drift, rows, total = DriftMonitor(), Statistic("rows", ""), Statistic("total", "")
+    drift.declare(rows)
+    drift.declare(total)
+    watch = drift.deferred(lambda x: {rows: len(x), total: x.sum()}, "x")
     steps = [{"x": np.full(1, 3)}] * 50_000
     writer = threading.Thread(target=lambda: list(map(watch, steps)))
     writer.start()
     while writer.is_alive():
-        seen = health.read()
+        seen = drift.read()
         assert seen[total][""] == 3 * seen[rows][""]
-    assert health.read()[rows] == {"": 50_000}
+    assert drift.read()[rows] == {"": 50_000}
 
 
 def test_a_signal_while_tensorflow_starts_is_a_clean_exit():

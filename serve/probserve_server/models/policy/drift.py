@@ -3,7 +3,7 @@
 import numpy as np
 
 from probserve_server.models.calls import Array
-from probserve_server.models.health import Amounts, Groups, Health, Statistic
+from probserve_server.models.drift import Amounts, DriftMonitor, Groups, Statistic
 from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
 
 _ROWS = Statistic("policy_rows", "Rows of Score, and draws of Sample.")
@@ -14,7 +14,7 @@ _ACTIONS = Statistic("policy_actions", "Draws by their action.", "action")
 _CLIPPED = Statistic("policy_clipped_draws", "Draws that fell outside the action bounds.")
 
 
-class PolicyHealth(Health):
+class PolicyDriftMonitor(DriftMonitor):
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.declare(_ROWS)

@@ -1,4 +1,4 @@
-"""The settings of a fit."""
+"""The options of a fit."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
@@ -20,7 +20,7 @@ class Prior(NamedTuple):
     beta: NotNegative
 
 
-class Settings(Record):
+class FitOptions(Record):
     """Each field is the flag of the same name."""
 
     covariance: Covariance = "full"
@@ -38,8 +38,8 @@ class Settings(Record):
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
 
 
-def parse_settings(options: Mapping[str, Any]) -> Settings:
+def parse_options(options: Mapping[str, Any]) -> FitOptions:
     try:
-        return manifest.parse(Settings, options, "")
+        return manifest.parse(FitOptions, options, "")
     except FileError as error:
         raise InvalidInput(str(error)) from None

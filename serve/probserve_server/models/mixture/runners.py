@@ -1,4 +1,4 @@
-"""A mixture's programs, each wrapped as a kernel. Here a gap is NaN, as callers send it."""
+"""A mixture's programs, each wrapped as a runner. Here a gap is NaN, as callers send it."""
 
 import functools
 import math
@@ -12,9 +12,9 @@ from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.mixture import tail
 from probserve_server.models.mixture.distribution import Distribution
-from probserve_server.models.mixture.health import MixtureHealth
+from probserve_server.models.mixture.drift import MixtureDriftMonitor
 from probserve_server.models.mixture.patterns import Patterns
-from probserve_server.models.rows import RowKernel
+from probserve_server.models.rows import RowRunner
 
 _TILE_CELLS = 1 << 17  # A tile's [rows, components, width] temporary stays in the CPU's cache.
 _GPU_TILE_CELLS = 1 << 24
@@ -26,7 +26,7 @@ IMPOSSIBLE = (
 )
 
 
-class Kernels:
+class MixtureRunners:
     """`score` and `assign` take complete rows; the others take gaps, or make draws."""
 
     def __init__(self, mixture: Distribution, graph: Graph) -> None:
@@ -35,28 +35,32 @@ class Kernels:
         self.patterns = Patterns(mixture.columns)
         self._cells = graph.input(np.float64, None, mixture.width)
         self._given = graph.input(bool, None, mixture.width)
-        self._work = sum(factor.work for factor in mixture.factors) + 50 * mixture.components
+        self._flops = sum(factor.flops for factor in mixture.factors) + 50 * mixture.components
         scratch = max(mixture.noise_width, *(factor.scratch for factor in mixture.factors))
-        self._budget = max(1, min(4096, _SCRATCH_CELLS // scratch))
+        self._max_batch_size = max(1, min(4096, _SCRATCH_CELLS // scratch))
         self._build_complete()
         self._build_gapped()
         self._build_draws()
 
     def warm_up(self) -> None:
-        """Also makes the draws behind `tail_prob` and `health`, without which nothing can score."""
+        """Also makes the draws behind `tail_prob` and `drift`, without which nothing can score."""
         for size in self._tiles:
             self._complete(self._assign_tile, np.zeros((size, self._mixture.width)))
         draws = self._own_draws()
         self._tail = tail.Tail(draws["log_prob"])
-        self.health = MixtureHealth(self._mixture.weights, self._mixture.width, self._tail, draws)
-        self.score.watch = self.assign.watch = self.health.watch_complete
+        self.drift = MixtureDriftMonitor(
+            self._mixture.weights, self._mixture.width, self._tail, draws
+        )
+        self.score.watch = self.assign.watch = self.drift.watch_complete
 
     def _own_draws(self) -> Outputs:
         """The scores of what Sample draws for `tail.SEED`, made a bounded step at a time."""
         keys = noise.key(tail.SEED, 0, np.arange(tail.DRAWS, dtype=np.uint64))
         parts = []
-        for start in range(0, tail.DRAWS, self._budget):
-            uniform = noise.uniform(keys[start : start + self._budget], self._mixture.noise_width)
+        for start in range(0, tail.DRAWS, self._max_batch_size):
+            uniform = noise.uniform(
+                keys[start : start + self._max_batch_size], self._mixture.noise_width
+            )
             drawn = self._draw(uniform, np.zeros((len(uniform), 1), bool))
             parts.append(self._complete(self._score_tile, drawn["values"]))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -69,9 +73,14 @@ class Kernels:
         outputs = compiled(mixture.score)(self._cells)
         self._assign_tile = self._graph.program([self._cells], outputs)
         self._score_tile = self._graph.program([self._cells], _without(outputs, "responsibilities"))
-        budget, assign = _STEP_TILES * tile, functools.partial(self._complete, self._assign_tile)
-        self.score = RowKernel(self._score, budget, self._work, 24, "")
-        self.assign = RowKernel(assign, budget, self._work, 16 + 8 * mixture.components, "")
+        max_batch_size, assign = (
+            _STEP_TILES * tile,
+            functools.partial(self._complete, self._assign_tile),
+        )
+        self.score = RowRunner(self._score, max_batch_size, self._flops, 24, "")
+        self.assign = RowRunner(
+            assign, max_batch_size, self._flops, 16 + 8 * mixture.components, ""
+        )
 
     def _score(self, cells: Array) -> Outputs:
         outputs = self._complete(self._score_tile, cells)
@@ -94,7 +103,7 @@ class Kernels:
         imputed = mixture.fill(self._cells, scored, outputs["responsibilities"])
         feeds = [self._cells, self._given, scored, *self.patterns.inputs]
         self.score_gapped, self.assign_gapped, self.impute = (
-            self._gapped_kernel(
+            self._gapped_runner(
                 functools.partial(self._gapped, self._graph.program(feeds, wanted)), extra
             )
             for wanted, extra in (
@@ -111,7 +120,7 @@ class Kernels:
         scored = known & ~given
         outputs = self.patterns.run(program, given, known, np.nan_to_num(cells), given, scored)
         complete = np.count_nonzero(scored, axis=1) == self._mixture.width
-        self.health.count_gapped(known, complete, outputs)
+        self.drift.count_gapped(known, complete, outputs)
         if "responsibilities" not in outputs:  # Score. Only a whole row compares with the draws.
             outputs["tail_prob"] = np.where(complete, self._tail.prob(outputs["log_prob"]), np.nan)
         return outputs
@@ -125,9 +134,11 @@ class Kernels:
             [self._cells, self._given, uniform, greedy, *self.patterns.inputs],
             mixture.draw_given(self._cells, self._given, uniform, greedy),
         )
-        work = 2 * self._work + 200 * mixture.noise_width
-        self.sample = RowKernel(self._sample, self._budget, work, 24 + 8 * mixture.width, "")
-        self.sample_given = self._gapped_kernel(self._sample_given, 1 + mixture.width)
+        flops = 2 * self._flops + 200 * mixture.noise_width
+        self.sample = RowRunner(
+            self._sample, self._max_batch_size, flops, 24 + 8 * mixture.width, ""
+        )
+        self.sample_given = self._gapped_runner(self._sample_given, 1 + mixture.width)
 
     def _sample(self, keys: Array, greedy: Array) -> Outputs:
         outputs = self._draw(noise.uniform(keys, self._mixture.noise_width), greedy)
@@ -146,9 +157,13 @@ class Kernels:
         excess = self._mixture.excess and self._mixture.excess * ~given.any(axis=1)
         return _with_sampling_log_prob(outputs, greedy, excess)
 
-    def _gapped_kernel(self, run: Callable[..., Outputs], extra_outputs: int) -> RowKernel:
-        budget = min(self._budget, _PATTERN_ROWS) if self.patterns.inputs else self._budget
-        return RowKernel(run, budget, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
+    def _gapped_runner(self, run: Callable[..., Outputs], extra_outputs: int) -> RowRunner:
+        max_batch_size = (
+            min(self._max_batch_size, _PATTERN_ROWS)
+            if self.patterns.inputs
+            else self._max_batch_size
+        )
+        return RowRunner(run, max_batch_size, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
 
 
 def _without(outputs: Outputs, name: str) -> Outputs:
