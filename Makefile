@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-INFERENCE_STUBS := serve/probserve_server/rpc/open_inference
+INFERENCE_STUBS := serve/probserve_server/transport/codecs/open_inference
 export PYTHON
 
 .PHONY: demo-models run test test-deploy stress fuzz bench lint format stubs constraints clean

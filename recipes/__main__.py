@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_iris
 
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from recipes import king_james
 
 WORK = Path("build/demo")

@@ -13,25 +13,25 @@ import atheris
 
 with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from google.protobuf.message import DecodeError
+    from probserve_server.rpc import codec
 
     from probserve.v1.inference_pb2 import MultiplexRequest
     from probserve_server.bundle import manifest
     from probserve_server.bundle.config import parse_config
-    from probserve_server.cli.settings import DEMO
+    from probserve_server.engine.limits import Limits
     from probserve_server.errors import Failure
     from probserve_server.fit.mixture.dataset import read_dataset
     from probserve_server.fit.mixture.options import FitOptions
     from probserve_server.importers.mixture.importing import import_mixture
     from probserve_server.importers.policy.normalization import read_normalization
-    from probserve_server.limits import Limits
     from probserve_server.models.base import ColumnShape
     from probserve_server.models.lm.vocabulary import Vocabulary
     from probserve_server.models.mixture.cells import CellReader
     from probserve_server.models.mixture.spec import MixtureSpec
     from probserve_server.readers.rows import read_rows
     from probserve_server.readers.vocabulary import read_vocabulary
-    from probserve_server.rpc import codec
-    from probserve_server.rpc.tokens import Tokens
+    from probserve_server.server.config import DEMO
+    from probserve_server.transport.tokens import Tokens
 
 FOLDER = tempfile.TemporaryDirectory()
 COLUMNS = [ColumnShape("a"), ColumnShape("b", 2, ("x", "y"))]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from probserve import AsyncClient, Error
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support.server import Server
 
 WORDS = ["And", "God", "said", "the", "of", "unto", "him", "LORD", "shall", "that", "they", "be"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from probserve import Client
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support import cases, synthetic
 from tests.support.server import Server, cli
 from tests.support.serving import wait_until_served

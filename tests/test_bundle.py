@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from probserve_server.bundle import writing
-from probserve_server.cli.settings import DEMO
 from probserve_server.importers.mixture.importing import import_mixture
+from probserve_server.server.config import DEMO
 from tests.support import cases
 from tests.support.server import cli
 

@@ -6,7 +6,7 @@ import grpc
 import numpy as np
 import pytest
 
-from probserve_server.rpc.open_inference import open_inference_pb2 as pb
+from probserve_server.transport.codecs.open_inference import open_inference_pb2 as pb
 from tests.support.cases import assert_near
 from tests.support.synthetic import MIXTURES
 

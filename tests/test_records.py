@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from probserve import AsyncClient, Client
 from probserve.v1.inference_pb2 import SampleRequest
 from probserve.v1.inference_pb2_grpc import InferenceServiceStub
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support.cases import assert_near
 from tests.support.server import Server, wait_for
 

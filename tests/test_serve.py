@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from probserve import AsyncClient, Client, Error
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support import cases
 from tests.support.cases import assert_near
 from tests.support.server import Server, cli

@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from probserve import Client
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support import synthetic
 from tests.support.markers import publish_marker
 from tests.support.server import Server, cli

@@ -20,7 +20,7 @@ import yaml
 
 from deploy.checks.manifests import K8S, ROOT
 from probserve import Client, Error
-from probserve_server.cli.settings import DEMO
+from probserve_server.server.config import DEMO
 from tests.support import synthetic
 from tests.support.server import Server, cli, free_ports, wait_for
 

@@ -11,60 +11,100 @@ class Failure(Exception):
 
     code = "Unknown"
     """The canonical status, spelled as metrics label it."""
+    reason = "UNKNOWN"
+    """The cause as a constant, for programs. docs/api.md lists them."""
+
+    def __init__(self, message: str, *, reason: str = "", **details: str | float | None) -> None:
+        """`details` are such as the field, row, limit and flag. Those that are None are dropped."""
+        super().__init__(message)
+        self.reason = reason or self.reason
+        self.details = {name: value for name, value in details.items() if value is not None}
 
 
 class InvalidInput(Failure):
     """A call's shape, type, option or value is wrong."""
 
-    code = "InvalidArgument"
+    code, reason = "InvalidArgument", "INVALID_INPUT"
+
+
+class InvalidField(InvalidInput):
+    """The same, in one field. If a row is at fault, `problem` names it too."""
+
+    def __init__(self, field: str, problem: str, row: int | None = None) -> None:
+        field = field[:130]
+        super().__init__(f"{field}: {problem}", field=field, row=None if row is None else int(row))
 
 
 class NotFound(Failure):
-    """No such model, version or label."""
+    """No such model, version, label, array or key."""
 
-    code = "NotFound"
+    code, reason = "NotFound", "MODEL_NOT_FOUND"
 
 
 class Unsupported(Failure):
     """The model's kind lacks the method."""
 
-    code = "FailedPrecondition"
+    code, reason = "FailedPrecondition", "UNSUPPORTED_METHOD"
 
 
-class OverLimit(Failure):
-    """A call is too large, or the queue is full."""
+class Unimplemented(Failure):
+    """The server has no such RPC or encoding."""
 
-    code = "ResourceExhausted"
+    code, reason = "Unimplemented", "UNIMPLEMENTED"
+
+
+class TooLarge(Failure):
+    """A call that even an idle server would refuse, so it must be split."""
+
+    code, reason = "ResourceExhausted", "CALL_TOO_LARGE"
+
+
+class QueueFull(Failure):
+    """A call for which there is no room at present."""
+
+    code, reason = "ResourceExhausted", "QUEUE_FULL"
+
+
+class Stalled(Failure):
+    """The caller stopped sending its request, or stopped reading its answers."""
+
+    code, reason = "ResourceExhausted", "CALLER_STALLED"
 
 
 class Unavailable(Failure):
     """Still loading, or shutting down. Trying again can help."""
 
-    code = "Unavailable"
+    code, reason = "Unavailable", "MODEL_LOADING"
 
 
 class Expired(Failure):
     """The caller's deadline passed."""
 
-    code = "DeadlineExceeded"
+    code, reason = "DeadlineExceeded", "DEADLINE_EXCEEDED"
+
+    def __init__(self) -> None:
+        super().__init__("the call's deadline passed")
 
 
 class Cancelled(Failure):
     """The caller gave up."""
 
-    code = "Canceled"
+    code, reason = "Canceled", "CANCELLED"
+
+    def __init__(self) -> None:
+        super().__init__("the call was cancelled")
 
 
 class Unauthenticated(Failure):
     """The bearer token is missing or unknown."""
 
-    code = "Unauthenticated"
+    code, reason = "Unauthenticated", "UNAUTHENTICATED"
 
 
 class Internal(Failure):
     """A bug. The message holds only an id; the log holds the rest."""
 
-    code = "Internal"
+    code, reason = "Internal", "INTERNAL"
 
 
 class FileError(Failure):
@@ -78,6 +118,8 @@ class SetupError(Failure):
 def as_failure(error: Exception) -> Failure:
     """`error` if it is meant for users. Otherwise logs it, and returns only the log entry's id."""
     if isinstance(error, Failure):
+        # A traceback would keep a refused request in memory until the next garbage collection.
+        error.__traceback__ = error.__context__ = None
         return error
     error_id = secrets.token_hex(6)
     _log.error("internal error %s", error_id, exc_info=error)

@@ -4,7 +4,7 @@ import numpy as np
 
 from probserve_server.models import inputs, noise
 from probserve_server.models.base import Model, RowShape, Spec
-from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.drift import DriftMonitor, Statistic
 from probserve_server.models.rows import RowJob, RowRunner
 
@@ -42,7 +42,12 @@ class Waits(Model):
         self._score, self._sample = (RowRunner(run, 64, 1, 24, "") for run in (score, draw))
         self._score.watch = self.drift.deferred(lambda rows: {SCORED: len(rows)}, "log_prob")
 
-    def prepare(self, call, limits):
+    def estimate(self, call, enough):
+        if call.method == "sample":
+            return self._sample.cost(draws_per_row(call.options))
+        return self._score.cost(*inputs.measure("values", call.values, 1))
+
+    def prepare(self, call):
         if call.method == "sample":
             draws = Draws(call.options, 1)
             return RowJob(self._sample, draws.count, (draws.keys(),), seed=draws.seed)

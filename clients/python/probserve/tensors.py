@@ -17,6 +17,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     data_pb2.DATA_TYPE_BOOL: np.dtype("?"),
 }
 WIRE_TYPES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in _DTYPES.items()}
+_FEW = 256
 
 
 def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
@@ -31,7 +32,7 @@ def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
     if raw:
         tensor.data = array.tobytes()
     else:
-        tensor.numbers.extend(array.astype(np.float64).ravel().tolist())
+        extend(tensor.numbers, array.astype(np.float64, copy=False))
 
 
 def read(tensor: Tensor) -> NDArray[Any]:
@@ -39,8 +40,8 @@ def read(tensor: Tensor) -> NDArray[Any]:
     data = tensor.data
     dtype = _DTYPES.get(tensor.dtype)
     if not data:
-        numbers = tensor.numbers[:]
-        array = np.array(numbers, np.float64 if numbers else dtype)
+        numbers = tensor.numbers
+        array = np.array(listed(numbers), np.float64 if numbers else dtype)
     elif tensor.numbers:
         raise ValueError("has both `data` and `numbers`; expected one of them")
     elif dtype is None:
@@ -49,11 +50,22 @@ def read(tensor: Tensor) -> NDArray[Any]:
         raise ValueError(f"has {len(data)} bytes, which is no whole number of {dtype.name}")
     else:
         array = np.frombuffer(data, dtype)
-    shape = tensor.shape[:]
-    if not shape:
+    if not (axes := len(tensor.shape)):
         return array
-    if len(shape) > 8:
-        raise ValueError(f"has {len(shape)} axes; expected 1 or 2")
+    if axes > 8:
+        raise ValueError(f"has {axes} axes; expected 1 or 2")
+    shape = tensor.shape[:]
     if min(shape) < 0 or math.prod(shape) != array.size:
         raise ValueError(f"has {array.size} elements, which does not fit its shape {shape}")
     return array.reshape(shape)
+
+
+def listed(numbers: Any) -> Any:
+    """A repeated field in the form that NumPy reads best. As a list, a long one would be huge."""
+    return numbers[:] if len(numbers) <= _FEW else numbers
+
+
+def extend(numbers: Any, array: NDArray[Any]) -> None:
+    """Adds an array's elements to a repeated field, likewise."""
+    flat = array.ravel()
+    numbers.extend(flat.tolist() if flat.size <= _FEW or flat.dtype == bool else flat)

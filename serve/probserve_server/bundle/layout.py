@@ -5,6 +5,8 @@ from pathlib import Path
 
 from probserve_server.errors import FileError
 
+MAX_BUNDLE_BYTES = 64 << 30
+
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 

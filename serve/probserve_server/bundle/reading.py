@@ -11,17 +11,16 @@ from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError, safe_open
 
 from probserve_server.bundle import manifest
-from probserve_server.bundle.layout import MANIFEST, WEIGHTS
+from probserve_server.bundle.layout import MANIFEST, MAX_BUNDLE_BYTES, WEIGHTS
 from probserve_server.bundle.manifest import FileEntry, Manifest, R
 from probserve_server.errors import FileError
-from probserve_server.limits import Limits
 
 
 class Bundle:
     """A bundle whose every file has been checked against its manifest."""
 
     def __init__(
-        self, folder: Path, max_bytes: int = Limits.max_bundle_bytes, within: Path | None = None
+        self, folder: Path, max_bytes: int = MAX_BUNDLE_BYTES, within: Path | None = None
     ) -> None:
         """With `within`, no file may be a link to a place outside that folder."""
         self._folder = folder

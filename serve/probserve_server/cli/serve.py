@@ -5,15 +5,17 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from probserve_server.cli.banner import announce
 from probserve_server.cli.parameters import FILE, PATH, Command
-from probserve_server.cli.settings import Settings
 from probserve_server.cli.sources import named_folders, open_repository
-from probserve_server.limits import Limits
+from probserve_server.engine.limits import Limits
+from probserve_server.server.config import ServerConfig
 from probserve_server.telemetry import logs
 from probserve_server.telemetry.ops import OpsServer
 
@@ -25,8 +27,9 @@ _LIMITS = {
     "max_queue_calls": "Unfinished calls to one model.",
     "max_queue_rows": "Rows or tokens in one model's unfinished calls.",
     "max_queue_bytes": "Their requests and answers, in bytes.",
+    "max_queue_seconds": "Their estimated time.",
     "max_total_rows": "Rows or tokens in all unfinished calls.",
-    "max_total_bytes": "Their requests and answers, in bytes.",
+    "max_total_bytes": "All the memory that callers can make the server take.",
     "max_bundle_bytes": "The largest bundle to load.",
 }
 
@@ -40,11 +43,12 @@ def _flag(name: str, *declarations: str, **settings: Any) -> Callable[[Command],
 def _limit_flags(command: Command) -> Command:
     for field in reversed(dataclasses.fields(Limits)):
         most = 2000 << 20 if field.name == "max_message_bytes" else None
+        is_time = field.type is float
         flag = "--" + field.name.replace("_", "-")
         command = _flag(
             flag,
-            type=click.IntRange(1, most),
-            metavar="N",
+            type=click.FloatRange(0.001, 1e9) if is_time else click.IntRange(1, most),
+            metavar="SECONDS" if is_time else "N",
             default=field.default,
             help=_LIMITS[field.name],
         )(command)
@@ -131,6 +135,13 @@ def _limit_flags(command: Command) -> Command:
     metavar="SECONDS",
     help="Clients then reconnect, and find new replicas.",
 )
+@_flag(
+    "--stall-timeout",
+    type=click.FloatRange(0.1, 2e6),
+    default=15.0,
+    metavar="SECONDS",
+    help="An RPC ends when its caller stops sending or reading for this long.",
+)
 @_flag("--tls-cert", type=FILE, help="PEM certificate chain. Turns TLS on.")
 @_flag("--tls-key", type=FILE, help="Its PEM key.")
 @_flag("--tls-client-ca", type=FILE, help="Require client certificates signed by this.")
@@ -175,9 +186,10 @@ def serve(
         repository = open_repository(location, named, cache, limits.max_bundle_bytes, cleanup)
         logs.configure(log_format, log_level)
 
-        from probserve_server.cli.lifecycle import run
+        from probserve_server.server.lifecycle import run
 
-        run(Settings(repository, tuple(named), is_demo, limits, **flags), ops, cleanup)
+        config = ServerConfig(repository, tuple(named), limits, **flags)
+        run(config, ops, cleanup, partial(announce, config, is_demo))
 
 
 def _exit_on_signals(cleanup: ExitStack) -> None:

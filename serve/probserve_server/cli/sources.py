@@ -8,12 +8,12 @@ import click
 
 from probserve_server.bundle import layout, writing
 from probserve_server.cli.parameters import assignment
-from probserve_server.cli.settings import DEMO
 from probserve_server.errors import FileError
 from probserve_server.importers.detect import import_any
 from probserve_server.importers.sources.checkpoint import is_checkpoint
-from probserve_server.runtime.bucket import BucketRepository
-from probserve_server.runtime.repository import LocalRepository, Repository
+from probserve_server.repository.bucket import BucketRepository
+from probserve_server.repository.sources import LocalRepository, Repository
+from probserve_server.server.config import DEMO
 
 
 def open_repository(

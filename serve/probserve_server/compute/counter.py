@@ -1,5 +1,8 @@
 """The request counter: a `tf.Variable` table that is touched only inside a `tf.CriticalSection`."""
 
+import threading
+from collections import deque
+
 import numpy as np
 
 from probserve_server.compute.devices import Device
@@ -8,24 +11,30 @@ from probserve_server.compute.tensorflow import Tensor, tf
 
 Key = tuple[str, str]
 
+# Advancing the table takes as long as a small model's step, so it is done for many steps at once.
+_BACKLOG_STEPS = 256
+
 
 class RequestCounter:
     """Calls by (model, method). `register` belongs to one thread; the rest is safe from any.
 
-    The table stays in host memory, so that counting never waits behind a GPU's work.
+    A read first brings the table up to date, so it sees every `add` that has returned. The table
+    stays in host memory, so that counting never waits behind a GPU's work.
     """
 
     def __init__(self, threads: int) -> None:
         self._slots: dict[Key, int] = {}
+        self._backlog: deque[tuple[int, int]] = deque()
+        self._advancing = threading.Lock()
         graph = Graph(Device("cpu", 0, threads))
         with graph.building():
             table = graph.variable(np.zeros(0, np.int64), growable=True)
             section = tf.CriticalSection()
-            slot, calls = graph.input(np.int64), graph.input(np.int64)
+            slots, calls = graph.input(np.int64, None), graph.input(np.int64, None)
 
             def add() -> Tensor:
                 added = tf.raw_ops.ResourceScatterAdd(
-                    resource=table.handle, indices=slot, updates=calls
+                    resource=table.handle, indices=slots, updates=calls
                 )
                 with tf.control_dependencies([added]):
                     return tf.identity(calls)
@@ -33,7 +42,7 @@ class RequestCounter:
             def grow() -> Tensor:
                 return tf.size(table.assign(tf.pad(table, [[0, 1]])))
 
-            self._add = graph.program([slot, calls], {"calls": section.execute(add)})
+            self._add = graph.program([slots, calls], {"calls": section.execute(add)})
             self._grow = graph.program([], {"size": section.execute(grow)})
             self._read = graph.program([], {"table": section.execute(table.read_value)})
 
@@ -44,9 +53,18 @@ class RequestCounter:
         return self._slots[model, method]
 
     def add(self, slot: int, calls: int) -> None:
-        self._add(np.array(slot, np.int64), np.array(calls, np.int64))
+        self._backlog.append((slot, calls))
+        if len(self._backlog) >= _BACKLOG_STEPS:
+            self._advance()
 
     def counts(self) -> dict[Key, int]:
         slots = self._slots
+        self._advance()
         table = self._read()["table"]
         return {key: int(table[slot]) for key, slot in slots.items()}
+
+    def _advance(self) -> None:
+        # The lock keeps a reader from passing steps that another thread has taken but not added.
+        with self._advancing:
+            if steps := [self._backlog.popleft() for _ in range(len(self._backlog))]:
+                self._add(*(np.array(column, np.int64) for column in zip(*steps, strict=True)))

@@ -1,15 +1,14 @@
-"""What the runtime needs from a model: validate a call into a job, then advance jobs in steps."""
+"""What the engine needs from a model: a call's cost, a job for it, and steps that advance jobs."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probserve_server.bundle.manifest import Record
 from probserve_server.errors import Failure
-from probserve_server.limits import Limits
 from probserve_server.models.calls import Call, Outputs
 from probserve_server.models.drift import DriftMonitor
 
@@ -62,8 +61,20 @@ class Spec(Record, ABC):
         """A row of `values`, and a row of `given`."""
 
 
+class Cost(NamedTuple):
+    """Upper bounds on what a call will take. The engine holds them against its limits."""
+
+    rows: int
+    """Rows, or a language model's tokens."""
+    flops: float
+    state_bytes: int
+    """What its job holds beside the request and the answer, such as converted rows or a cache."""
+    answer_bytes: int
+    """Its results on the wire, at eight bytes a number."""
+
+
 class Job:
-    """A validated call, and how far it has come. It holds all its own state, and no device memory.
+    """A validated call, and how far it has come.
 
     During a step it belongs to the stepping thread, and between steps to the event loop.
     """
@@ -71,13 +82,9 @@ class Job:
     runner: "Runner"
     """What advances it. Jobs with the same runner share a batch."""
     size: int
-    """Its rows or tokens in all."""
-    unused = 0
-    """The part of `size` that turned out not to be needed, such as tokens after a draw's end."""
-    width: int
-    """How much of the runner's budget its next step takes."""
-    answer_bytes: int
-    """The most that its results can take on the wire, at eight bytes a number."""
+    """Its rows or tokens in all. Once it is finished, those that it really used."""
+    step_size: int
+    """How much of a batch its next step takes."""
     outputs: Outputs | None = None
     """Set by the step that finishes it."""
     failure: Failure | None = None
@@ -87,14 +94,17 @@ class Job:
         """What a streaming call has made since the last time that this was asked."""
         return None
 
+    def release(self) -> None:
+        """Frees what the job holds outside itself. Called once however it ends, between steps."""
+
 
 class Runner(ABC):
     """Advances a batch of jobs, all of one method, by a bounded amount of work."""
 
     max_batch_size: int
-    """The most that the widths of a batch may add up to."""
+    """The most that the step sizes of a batch may add up to."""
     flops: float
-    """Floating-point operations per unit of width. Infinite if no step is ever short."""
+    """Floating-point operations per unit of step size. Infinite if no step is ever short."""
 
     @abstractmethod
     def step(self, jobs: Sequence[Any]) -> None:
@@ -110,6 +120,8 @@ class Model(ABC):
     """The methods that it has, each with the options that it takes."""
     unit = "rows"
     """What a job's `size` counts."""
+    rowwise = False
+    """Whether each row of a call gives one row of results, so that one-row calls can be merged."""
     streams = False
     """Whether Sample can report its progress."""
     drift = DriftMonitor()
@@ -119,8 +131,16 @@ class Model(ABC):
     """For a kind whose samples are decisions: describes each draw of an answered Sample."""
 
     @abstractmethod
-    def prepare(self, call: Call, limits: Limits) -> Job:
-        """Validates a call whose method and option names are in `options`.
+    def estimate(self, call: Call, enough: int) -> Cost:
+        """The cost of a call whose method and option names are in `options`.
+
+        Nothing has been admitted yet, so it must be quick and allocate nothing large. It may stop
+        counting once it has passed `enough` rows or tokens.
+        """
+
+    @abstractmethod
+    def prepare(self, call: Call) -> Job:
+        """Validates a call whose cost has been admitted.
 
         Runs on the event loop, perhaps during a step, so it must not touch the device.
         """
@@ -131,7 +151,8 @@ class Model(ABC):
 
     def run(self, call: Call) -> Outputs:
         """Answers one call on this thread, for warming up."""
-        job = self.prepare(call, Limits())
+        job = self.prepare(call)
         while job.outputs is None and job.failure is None:
             job.runner.step([job])
+        job.release()
         return job.outputs or {}

@@ -1,5 +1,6 @@
 """A call and its results, free of any transport."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 SCORE = "score"
 SAMPLE = "sample"
 RESPONSIBILITIES = "responsibilities"
+
+TEXT_BYTES = 64
+"""What Python adds to each string."""
 
 Array: TypeAlias = NDArray[Any]
 
@@ -32,7 +36,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class TableRows:
-    """Names rows of a feature table. The dispatcher fetches them before a model sees the call."""
+    """Names rows of a feature table. The engine fetches them before a model sees the call."""
 
     table: str
     array: str
@@ -46,36 +50,32 @@ Outputs: TypeAlias = dict[str, Any]
 """Results by name. Each is an array with one entry per row, a list of them, `Texts` or a number."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """Who sent a call. Either field may be empty."""
-
-    caller: str = ""
-    """The name of the caller's token."""
-    traceparent: str = ""
-    """The W3C trace context."""
-
-
-ANONYMOUS = Origin()
-
-
 @dataclass(slots=True)
 class Call:
-    """One question. `options` holds only those that the caller set."""
+    """What is asked of a model. `options` holds only those that the caller set.
+
+    When the engine has merged one-row calls into this one, `seed` is an array over the rows.
+    """
 
     model: str
     method: str
     values: Payload | None = None
     given: Payload | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    size: int = 0
+    """The bytes of its data, as they were sent."""
     stream: bool = False
     """Whether tokens are wanted as they are made."""
-    trickles: bool = False
-    """Whether its transport delivers calls one by one, so that more may be just behind it."""
-    size: int = 0
-    """The request's bytes."""
-    origin: Origin = ANONYMOUS
     table_rows: dict[str, TableRows] | None = None
     """By field: what `values` or `given` is still to be filled from."""
-    count: int = 1
-    """Above 1, it is a stack of that many calls, one a row, and `seed` is an array over them."""
+
+
+def object_bytes(payload: Payload | None) -> int:
+    """The memory that a payload takes as Python objects. An array needs none to speak of."""
+    if isinstance(payload, Texts):
+        return sum(map(sys.getsizeof, payload)) + 8 * len(payload)
+    if isinstance(payload, TokenIds):
+        return 64 * len(payload) + 40 * sum(map(len, payload))
+    if isinstance(payload, Columns):
+        return sum(400 + object_bytes(cells) for _, cells in payload.cells)
+    return 0

@@ -4,27 +4,46 @@ from typing import NoReturn
 
 import numpy as np
 
-from probserve_server.errors import InvalidInput
+from probserve_server.errors import InvalidField
 from probserve_server.models.calls import Array, Columns, Payload, Texts, TokenIds
 
 
 def matrix(field: str, payload: Payload | None, width: int) -> Array:
     """`payload` as float64 [rows, width], with at least one row."""
     array = payload if type(payload) is np.ndarray else _as_array(field, payload, width)
+    return _as_rows(field, array, width).astype(np.float64, copy=False)
+
+
+def measure(field: str, payload: Payload | None, width: int) -> tuple[int, int]:
+    """The rows that `matrix` would give and the bytes that it would allocate, without doing so."""
+    if type(payload) is np.ndarray:
+        rows = len(_as_rows(field, payload, width))
+        return rows, 0 if payload.dtype == np.float64 else 8 * payload.size
+    if isinstance(payload, Columns):
+        rows = max((len(cells) for _, cells in payload.cells), default=0)
+    else:
+        rows = len(payload) if isinstance(payload, TokenIds) else 0
+    return rows, 8 * rows * width
+
+
+def _as_rows(field: str, array: Array, width: int) -> Array:
+    if array.ndim == 2 and array.shape[1] == width and len(array):
+        return array
     if not array.size and not (array.ndim == 2 and len(array)):
         refuse_empty(field)
-    shape = array.shape
-    if array.ndim == 1:
-        array = array[:, None] if width == 1 else array[None]
-    if array.ndim != 2 or array.shape[1] != width:
-        raise InvalidInput(
-            f"{field}: got shape {list(shape)}; expected rows of {width} numbers, [rows, {width}]"
-        )
-    return array.astype(np.float64, copy=False)
+    if array.ndim != 1 or width not in (1, len(array)):
+        _refuse_shape(field, array.shape, width)
+    return array.reshape(-1, width)
+
+
+def _refuse_shape(field: str, shape: tuple[int, ...], width: int) -> NoReturn:
+    raise InvalidField(
+        field, f"got shape {list(shape)}; expected rows of {width} numbers, [rows, {width}]"
+    )
 
 
 def refuse_empty(field: str) -> NoReturn:
-    raise InvalidInput(f"{field}: the batch is empty; expected at least one row")
+    raise InvalidField(field, "the batch is empty; expected at least one row")
 
 
 def require(field: str, cells: Array, good: Array, expected: str) -> None:
@@ -33,7 +52,7 @@ def require(field: str, cells: Array, good: Array, expected: str) -> None:
     if np.count_nonzero(good) != good.size:
         row, column = np.argwhere(~good)[0]
         place = f"row {row}, column {column}" if cells.shape[1] > 1 else f"row {row}"
-        raise InvalidInput(f"{field}: {place} is {cells[row, column]:.12g}; expected {expected}")
+        raise InvalidField(field, f"{place} is {cells[row, column]:.12g}; expected {expected}", row)
 
 
 def finite_matrix(field: str, payload: Payload | None, width: int) -> Array:
@@ -51,39 +70,44 @@ def require_rows(field: str, count: int, other: str, rows: int) -> None:
     """`field` has `count` rows, which must be one for each row of `other`, or one for all."""
     if count != 1 and count != rows:
         expected = "1" if rows == 1 else f"{rows}, one for each, or 1 for all"
-        raise InvalidInput(f"{field}: got {count} rows for {rows} of {other}; expected {expected}")
+        raise InvalidField(field, f"got {count} rows for {rows} of {other}; expected {expected}")
 
 
 def _as_array(field: str, payload: Payload | None, width: int) -> Array:
     """The numbers in a payload that is no tensor."""
     expected = f"expected rows of {width} numbers"
     if payload is None:
-        raise InvalidInput(f"{field}: missing; {expected}")
+        raise InvalidField(field, f"missing; {expected}")
     if isinstance(payload, Texts):
-        raise InvalidInput(f"{field}: got text; {expected}")
+        raise InvalidField(field, f"got text; {expected}")
     if isinstance(payload, TokenIds):
         for row, numbers in enumerate(payload):
             if len(numbers) != width:
-                raise InvalidInput(f"{field}: row {row} has {len(numbers)} numbers; {expected}")
+                raise InvalidField(field, f"row {row} has {len(numbers)} numbers; {expected}", row)
         return np.array(payload)
     assert isinstance(payload, Columns)
     if not payload.ordered:
-        raise InvalidInput(f"{field}: got named columns, but the model has none; {expected}")
+        raise InvalidField(field, f"got named columns, but the model has none; {expected}")
     for name, cells in payload.cells:
         if isinstance(cells, Texts):
-            raise InvalidInput(f"{field}: column {name!r} holds text; {expected}")
-    return stack_columns(field, [(name, np.asarray(cells)) for name, cells in payload.cells])
+            raise InvalidField(field, f"column {name!r} holds text; {expected}")
+    if payload.cells and len(payload.cells) != width:
+        _refuse_shape(field, (len(payload.cells[0][1]), len(payload.cells)), width)
+    columns = [(name, np.asarray(cells)) for name, cells in payload.cells]
+    column_length(field, columns)
+    return np.stack([cells for _, cells in columns], axis=1, dtype=np.float64)
 
 
-def stack_columns(field: str, columns: list[tuple[str, Array]]) -> Array:
-    """Named columns, each [rows], as [rows, columns]."""
+def column_length(field: str, columns: list[tuple[str, Array]]) -> int:
+    """The rows of named columns, each of which must be [rows]."""
     if not columns:
         refuse_empty(field)
     first, rows = columns[0][0], len(columns[0][1])
     for name, cells in columns:
         if cells.shape != (rows,):
-            raise InvalidInput(
-                f"{field}: column {name!r} has shape {list(cells.shape)}; "
-                f"expected [{rows}], the length of {first!r}"
+            raise InvalidField(
+                field,
+                f"column {name!r} has shape {list(cells.shape)}; "
+                f"expected [{rows}], the length of {first!r}",
             )
-    return np.stack([cells for _, cells in columns], axis=1)
+    return rows

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from probserve_server.bundle.reading import Bundle
 from probserve_server.errors import FileError
 from probserve_server.models.base import Model, Spec
+from probserve_server.models.table.spec import TABLE, TableSpec
 
 if TYPE_CHECKING:
     from probserve_server.compute.devices import Device
@@ -16,17 +17,17 @@ KINDS = {
     "lm": (f"{__package__}.lm.spec:LmSpec", f"{__package__}.lm.model:LanguageModel"),
     "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
     "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
-    "table": (
-        f"{__package__}.table.spec:TableSpec",
-        f"{__package__}.table.model:FeatureTable",
-    ),
 }
 
 
 def read_spec(bundle: Bundle) -> Spec:
+    """A model's architecture, or a feature table's contents."""
     kind = bundle.manifest.kind
+    if kind == TABLE:
+        return bundle.architecture(TableSpec)
     if kind not in KINDS:
-        raise FileError(f"unknown model kind {kind!r}; this release serves {', '.join(KINDS)}")
+        known = ", ".join([*KINDS, TABLE])
+        raise FileError(f"unknown model kind {kind!r}; this release serves {known}")
     spec: Spec = bundle.architecture(pkgutil.resolve_name(KINDS[kind][0]))
     return spec
 

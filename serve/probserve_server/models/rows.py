@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from probserve_server.errors import InvalidInput
-from probserve_server.models.base import Job, Runner
+from probserve_server.errors import InvalidField
+from probserve_server.models.base import Cost, Job, Runner
 from probserve_server.models.calls import Array, Outputs
 
 VALID = "valid"
@@ -28,7 +28,10 @@ class RowRunner(Runner):
         row_bytes: int,
         invalid: str,
     ) -> None:
-        """`row_bytes` is a row's share of the answer; `invalid` words a failure at `{row}`."""
+        """`row_bytes` is a row's share of the answer.
+
+        `invalid` says what is wrong with a `{row}` of `given`.
+        """
         self._run = run
         self.max_batch_size = max_batch_size
         self.flops = flops + _LEAST_FLOPS
@@ -49,13 +52,16 @@ class RowRunner(Runner):
             self.watch(outputs)
         start = 0
         for job in jobs:
-            stop = start + job.width
+            stop = start + job.step_size
             if valid is None or valid[start:stop].all():
                 job.accept({name: array[start:stop] for name, array in outputs.items()})
             else:
                 row = job.caller_row(int(valid[start:stop].argmin()))
-                job.failure = InvalidInput(self._invalid.format(row=row))
+                job.failure = InvalidField("given", self._invalid.format(row=row), row)
             start = stop
+
+    def cost(self, rows: int, state_bytes: int = 0) -> Cost:
+        return Cost(rows, rows * self.flops, state_bytes, rows * self.row_bytes)
 
 
 class RowJob(Job):
@@ -77,8 +83,7 @@ class RowJob(Job):
     ) -> None:
         self.runner = runner
         self.size = size
-        self.width = min(size, runner.max_batch_size)
-        self.answer_bytes = size * runner.row_bytes
+        self.step_size = min(size, runner.max_batch_size)
         self._inputs = inputs
         self._seed = seed
         self._draws_per_row = draws_per_row
@@ -94,11 +99,11 @@ class RowJob(Job):
 
     def accept(self, results: Outputs) -> None:
         """Takes the results for `next_inputs`."""
-        if self.width < self.size or self._order is not None:
+        if self.step_size < self.size or self._order is not None:
             results = self._gather(results)
-        self._done += self.width
-        self.width = min(self.width, self.size - self._done)
-        if not self.width:
+        self._done += self.step_size
+        self.step_size = min(self.step_size, self.size - self._done)
+        if not self.step_size:
             if self._seed is not None:
                 results["seed"] = self._seed
             self.outputs = results
@@ -108,7 +113,7 @@ class RowJob(Job):
         return int(np.arange(self.size)[self._next_rows()][index]) // self._draws_per_row
 
     def _next_rows(self) -> slice | Array:
-        rows = slice(self._done, self._done + self.width)
+        rows = slice(self._done, self._done + self.step_size)
         return rows if self._order is None else self._order[rows]
 
     def _pick(self, array: Array, rows: slice | Array) -> Array:

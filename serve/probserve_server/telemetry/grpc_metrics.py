@@ -1,8 +1,8 @@
 """The `grpc_server_*` series, named and labelled as go-grpc-middleware has them."""
 
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry
 
-from probserve_server.telemetry.histogram import Histogram
+from probserve_server.telemetry.series import Counter, Histogram
 
 SECONDS = (
     *(0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
@@ -22,7 +22,7 @@ class GrpcMetrics:
         labels = ("grpc_type", "grpc_service", "grpc_method")
 
         def counter(name: str, meaning: str, *more: str) -> Counter:
-            return Counter(f"grpc_server_{name}", meaning, (*labels, *more), registry=registry)
+            return Counter(f"grpc_server_{name}", meaning, (*labels, *more), registry)
 
         self.started = counter("started", "RPCs begun.")
         self.handled = counter("handled", "RPCs ended, with any outcome.", "grpc_code")

@@ -1,26 +1,45 @@
 """Everything that watches calls, and what it is told about each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from probserve_server.compute.counter import RequestCounter
-from probserve_server.errors import Failure
+from probserve_server.errors import Failure, as_failure
 from probserve_server.models.base import Model
 from probserve_server.models.calls import Call, Outputs
-from probserve_server.telemetry.metrics import Metrics
+from probserve_server.telemetry.metrics import CallSeries, Metrics
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
-    """An accepted call, or a stack of them, that has just ended after `seconds`."""
+class Origin(NamedTuple):
+    """Who sent a call. Either field may be empty."""
+
+    caller: str = ""
+    """The name of the caller's token."""
+    traceparent: str = ""
+    """The W3C trace context."""
+
+
+ANONYMOUS = Origin()
+
+
+class Finished(NamedTuple):
+    """An accepted call, or some that were merged into `call`, just ended after `seconds`."""
 
     name: str
     version: int
     model: Model
     call: Call
     outcome: Outputs | Failure
-    rows: int
+    origins: Mapping[Origin, int]
+    """How many of the calls each sent."""
+    rows_each: int
+    """The rows or tokens in each of them."""
     seconds: float
+
+    @property
+    def rows(self) -> int:
+        return self.rows_each * sum(self.origins.values())
 
 
 @dataclass(frozen=True)
@@ -30,9 +49,19 @@ class Instruments:
     recorders: list[Callable[[Finished], None]] = field(default_factory=list)
     """The optional ones. They run on the event loop, so they must not wait."""
 
+    def series(self, model: str, method: str, unit: str) -> CallSeries:
+        return CallSeries(self.metrics, model, method, unit, self.counter.register(model, method))
+
+    def record(self, finished: Finished) -> None:
+        for record in self.recorders:
+            try:
+                record(finished)
+            except Exception as error:  # A recorder's bug must not cost a caller its answer.
+                as_failure(error)
+
     def record_usage(self, finished: Finished) -> None:
         """The ledger by caller. Names come from the tokens file, so callers cannot add series."""
         if not isinstance(finished.outcome, Failure):
-            caller = finished.call.origin.caller
-            self.metrics.caller_calls.labels(caller).inc(finished.call.count)
-            self.metrics.caller_rows.labels(caller).inc(finished.rows)
+            for origin, calls in finished.origins.items():
+                self.metrics.caller_calls.labels(origin.caller).value += calls
+                self.metrics.caller_rows.labels(origin.caller).value += calls * finished.rows_each

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from probserve_server.compute.counter import RequestCounter
 from probserve_server.compute.xla import Buckets
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE
 from probserve_server.telemetry.grpc_metrics import SECONDS, GrpcMetrics
-from probserve_server.telemetry.histogram import Histogram
+from probserve_server.telemetry.series import Counter, Histogram
 
 UNKNOWN_MODEL = "(unknown)"
 """Stands for every name that is not loaded. No model can have it."""
@@ -33,7 +34,7 @@ class Metrics:
         call = ("model", "method")
 
         def count(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"probserve_{name}", meaning, labels, registry=registry)
+            return Counter(f"probserve_{name}", meaning, labels, registry)
 
         def spread(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"probserve_{name}", meaning, call, buckets, registry)
@@ -45,8 +46,10 @@ class Metrics:
         }
         self.caller_calls = count("caller_calls", "Answered calls, by token name.", "caller")
         self.caller_rows = count("caller_rows", "Rows or tokens in those calls.", "caller")
-        self.decisions = count("decisions", "Draws given to the decision log.", "outcome")
-        self.repository_failures = count("repository_failures", "Scans that failed.")
+        self.repository_failures = count("repository_failures", "Scans that failed.").labels()
+        self.stalled_rpcs = count(
+            "stalled_rpcs", "RPCs ended because their caller stalled."
+        ).labels()
         self.load_failures = count("load_failures", "Versions that failed to load.", "model")
         self.latency = spread(
             "request_seconds", "Time from a call's arrival to its answer.", SECONDS
@@ -57,9 +60,18 @@ class Metrics:
         self.batch_calls = spread("batch_calls", "Calls in a step.", _BATCH_SIZES)
         self.batch_rows = spread("batch_rows", "Rows or tokens in a step.", _BATCH_SIZES)
         self.ready = Gauge("probserve_ready", "1 while `/readyz` says so.", registry=registry)
-
-    def count_error(self, model: str, method: str, code: str, calls: int) -> None:
-        self.errors.labels(model, method, code).inc(calls)
+        # The library's, because the decision log's own thread counts too.
+        self.decisions = prometheus_client.Counter(
+            "probserve_decisions",
+            "Draws given to the decision log.",
+            ["outcome"],
+            registry=registry,
+        )
+        self.memory = Gauge(
+            "probserve_held_bytes", "Requests, jobs and unread answers.", registry=registry
+        )
+        for method in (SCORE, SAMPLE, RESPONSIBILITIES):
+            self.expect_errors(UNKNOWN_MODEL, method)
 
     def expect_errors(self, model: str, method: str) -> None:
         """Starts the error series at zero, so that the first error shows in `rate()`."""
@@ -70,7 +82,9 @@ class Metrics:
 class CallSeries:
     """The series of one method of one model, looked up once so that a call need not."""
 
-    def __init__(self, metrics: Metrics, model: str, method: str, unit: str) -> None:
+    def __init__(self, metrics: Metrics, model: str, method: str, unit: str, slot: int) -> None:
+        self.slot = slot
+        """Its place in the request counter."""
         self.size = metrics.sizes[unit].labels(model, method)
         self.latency = metrics.latency.labels(model, method)
         self.queue_time = metrics.queue_time.labels(model, method)

@@ -22,7 +22,7 @@ class VersionState:
     number: int
     manifest: Manifest
     device: Device
-    drift: DriftMonitor
+    drift: DriftMonitor | None
     loaded: float
     """When it began to serve, in seconds since 1970."""
 
@@ -33,13 +33,42 @@ class ModelState:
     serving: Sequence[VersionState]
     loading: int | None
     failed: Sequence[int]
-    queued_calls: int
-    queued_rows: int
+
+
+@dataclass(frozen=True)
+class QueueState:
+    name: str
+    calls: int
+    rows: int
+    seconds: float
     fullness: float
     shed_calls: int
 
 
-class StateCollector:
+class QueueCollector:
+    """`read` is called from the ops port's threads."""
+
+    def __init__(self, read: Callable[[], Sequence[QueueState]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        calls = _gauge("queue_calls", "Calls accepted and not yet finished.", "model")
+        rows = _gauge("queue_rows", "Their rows or tokens.", "model")
+        seconds = _gauge("queue_work_seconds", "Their estimated time.", "model")
+        fullness = _gauge("queue_fullness_ratio", "The used share of the nearest limit.", "model")
+        shed = CounterMetricFamily(
+            "probserve_shed_calls", "Calls refused because a queue was full.", labels=("model",)
+        )
+        for queue in self._read():
+            calls.add_metric([queue.name], queue.calls)
+            rows.add_metric([queue.name], queue.rows)
+            seconds.add_metric([queue.name], queue.seconds)
+            fullness.add_metric([queue.name], queue.fullness)
+            shed.add_metric([queue.name], queue.shed_calls)
+        yield from (calls, rows, seconds, fullness, shed)
+
+
+class VersionCollector:
     """`read` is called from the ops port's threads."""
 
     def __init__(self, read: Callable[[], Sequence[ModelState]]) -> None:
@@ -48,7 +77,6 @@ class StateCollector:
     def collect(self) -> Iterator[Metric]:
         models = self._read()
         serving = [((m.name, str(v.number)), v) for m in models for v in m.serving]
-        yield from _queues(models)
         yield _load_states(models)
         yield from _origins(serving)
         yield from _drift(serving)
@@ -60,21 +88,6 @@ _Serving = Sequence[tuple[tuple[str, str], VersionState]]
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"probserve_{name}", meaning, labels=labels)
-
-
-def _queues(models: Sequence[ModelState]) -> Iterator[Metric]:
-    calls = _gauge("queue_calls", "Calls accepted and not yet finished.", "model")
-    rows = _gauge("queue_rows", "Their rows or tokens.", "model")
-    fullness = _gauge("queue_fullness_ratio", "The used share of the nearest limit.", "model")
-    shed = CounterMetricFamily(
-        "probserve_shed_calls", "Calls refused because a queue was full.", labels=("model",)
-    )
-    for model in models:
-        calls.add_metric([model.name], model.queued_calls)
-        rows.add_metric([model.name], model.queued_rows)
-        fullness.add_metric([model.name], model.fullness)
-        shed.add_metric([model.name], model.shed_calls)
-    yield from (calls, rows, fullness, shed)
 
 
 def _load_states(models: Sequence[ModelState]) -> Metric:
@@ -109,7 +122,7 @@ def _origins(serving: _Serving) -> Iterator[Metric]:
 def _drift(serving: _Serving) -> Iterator[Metric]:
     families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
     for labels, version in serving:
-        for statistic, values in version.drift.read().items():
+        for statistic, values in (version.drift.read() if version.drift else {}).items():
             name, label = f"probserve_{statistic.name}", statistic.label
             if name not in families:
                 form = GaugeMetricFamily if statistic.constant else CounterMetricFamily

@@ -29,23 +29,24 @@ class Traces:
         self._tracer = self._provider.get_tracer("probserve")
 
     def record(self, finished: Finished) -> None:
-        """The span is made after the call, so that nothing need follow it through a batch."""
-        call, now = finished.call, time.time_ns()
-        span = self._tracer.start_span(
-            f"{call.method} {finished.name}",
-            propagate.extract({"traceparent": call.origin.traceparent}),
-            trace.SpanKind.SERVER,
-            {
-                "probserve.model": finished.name,
-                "probserve.version": finished.version,
-                "probserve.calls": call.count,
-                "probserve.rows": finished.rows,
-            },
-            start_time=now - int(finished.seconds * 1e9),
-        )
-        if isinstance(finished.outcome, Failure):
-            span.set_status(trace.StatusCode.ERROR, finished.outcome.code)
-        span.end(now)
+        """Spans are made after the call, so that nothing need follow it through a batch."""
+        now = time.time_ns()
+        for origin, calls in finished.origins.items():
+            span = self._tracer.start_span(
+                f"{finished.call.method} {finished.name}",
+                propagate.extract({"traceparent": origin.traceparent}),
+                trace.SpanKind.SERVER,
+                {
+                    "probserve.model": finished.name,
+                    "probserve.version": finished.version,
+                    "probserve.calls": calls,
+                    "probserve.rows": calls * finished.rows_each,
+                },
+                start_time=now - int(finished.seconds * 1e9),
+            )
+            if isinstance(finished.outcome, Failure):
+                span.set_status(trace.StatusCode.ERROR, finished.outcome.code)
+            span.end(now)
 
     def close(self) -> None:
         self._provider.shutdown()

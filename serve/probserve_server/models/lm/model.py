@@ -3,11 +3,11 @@
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.errors import FileError
-from probserve_server.limits import Limits
 from probserve_server.models import inputs
-from probserve_server.models.base import Job, Model
+from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Call, Texts
 from probserve_server.models.draws import DRAW_OPTIONS
+from probserve_server.models.lm.costs import CostModel
 from probserve_server.models.lm.decoder import Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
 from probserve_server.models.lm.sampling import SampleJob, SampleRunner
@@ -34,18 +34,18 @@ class LanguageModel(Model):
         self.drift = drift = LmDriftMonitor(self._vocabulary)
         self._score = ScoreRunner(self._decoder, self._vocabulary, drift)
         self._sample = SampleRunner(self._decoder, self._vocabulary, drift)
+        self._costs = CostModel(spec, self._vocabulary.longest_bytes, self._sample.max_batch_size)
 
-    def prepare(self, call: Call, limits: Limits) -> Job:
+    def estimate(self, call: Call, enough: int) -> Cost:
+        return self._costs.estimate(call, enough)
+
+    def prepare(self, call: Call) -> Job:
         vocabulary = self._vocabulary
-        given = [[]] if call.given is None else vocabulary.read("given", call.given, limits)
+        given = [[]] if call.given is None else vocabulary.read("given", call.given)
         contexts = [[vocabulary.boundary, *ids] for ids in given]
-        job: Job
         if call.method == SAMPLE:
-            job = SampleJob(self._sample, contexts, call.options, call.stream)
-        else:
-            job = ScoreJob(self._score, contexts, self._read_targets(call, len(contexts), limits))
-        limits.check_call(job.size, self.unit)
-        return job
+            return SampleJob(self._sample, contexts, call.options, call.stream)
+        return ScoreJob(self._score, contexts, self._read_targets(call, len(contexts)))
 
     def warm_up(self) -> None:
         self._decoder.warm_up()
@@ -53,8 +53,8 @@ class LanguageModel(Model):
         self.run(Call("", SCORE, Texts([""])))
         self.run(Call("", SAMPLE, given=word, options={"max_tokens": 1, "top_p": 0.5}))
 
-    def _read_targets(self, call: Call, contexts: int, limits: Limits) -> list[list[int]]:
-        rows = self._vocabulary.read("values", call.values, limits)
+    def _read_targets(self, call: Call, contexts: int) -> list[list[int]]:
+        rows = self._vocabulary.read("values", call.values)
         inputs.require_rows("given", contexts, "values", len(rows))
         ends = call.options.get("end", [True])
         inputs.require_rows("end", len(ends), "values", len(rows))

@@ -4,9 +4,6 @@ import numpy as np
 
 from probserve_server.models.calls import Array, Outputs
 
-TOKEN_BYTES = 24
-ROW_BYTES = 80
-
 
 def token_results(ids: Array, log_probs: Array, lengths: Array, unknown: int) -> Outputs:
     """From all rows' tokens end to end, and each row's number of them."""

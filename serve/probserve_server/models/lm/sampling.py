@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.errors import InvalidInput
+from probserve_server.errors import InvalidField
 from probserve_server.models import noise
 from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Array, Outputs, Texts
@@ -14,10 +14,10 @@ from probserve_server.models.draws import MAX_TEMPERATURE, MIN_TEMPERATURE, Draw
 from probserve_server.models.lm.decoder import SAMPLING_PARAMS, STEP_PREFIXES, Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
 from probserve_server.models.lm.prefixes import START, PrefixTree
-from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
+from probserve_server.models.lm.results import token_results
 from probserve_server.models.lm.vocabulary import Vocabulary
 
-MAX_TOKENS = 64
+_MAX_TOKENS = 64
 
 
 class SampleRunner(Runner):
@@ -45,13 +45,13 @@ class SampleRunner(Runner):
         outputs = self.decoder.draw(*(np.concatenate(piece) for piece in pieces))
         start = 0
         for job in jobs:
-            stop = start + job.width
+            stop = start + job.step_size
             job.accept({name: array[start:stop] for name, array in outputs.items()})
             start = stop
 
 
 class SampleJob(Job):
-    """A call's draws. They run in groups of the runner's budget, which bounds the states held."""
+    """A call's draws. They run a batch at a time, which bounds the states held."""
 
     runner: SampleRunner
 
@@ -62,13 +62,11 @@ class SampleJob(Job):
         self.runner = runner
         self._prompts = prompts
         self._draws = draws = Draws(options, len(prompts))
-        self._max_tokens = whole_number(options, "max_tokens", default=MAX_TOKENS, least=1)
+        self._max_tokens = read_max_tokens(options)
         self._params = _read_params(options, draws, len(runner.vocabulary.words))
         tokens = draws.count * self._max_tokens
         self.size = tokens + sum(len(prompt) - 1 for prompt in prompts)
-        self.width = min(draws.count, runner.max_batch_size)
-        token_bytes = TOKEN_BYTES + runner.vocabulary.longest_bytes + 1
-        self.answer_bytes = token_bytes * tokens + ROW_BYTES * draws.count
+        self.step_size = min(draws.count, runner.max_batch_size)
         self._progress: list[Outputs] | None = [] if stream else None
         self._made: list[tuple[Array, Outputs]] = []
         self._started = 0
@@ -84,8 +82,8 @@ class SampleJob(Job):
         if not len(self._rows):
             if not self._started:
                 self._keys = self._draws.keys()
-            self._rows = np.arange(self._started, self._started + self.width)
-            self._started += self.width
+            self._rows = np.arange(self._started, self._started + self.step_size)
+            self._started += self.step_size
             self._step = 0
             self._tree = tree = PrefixTree()
             # A prompt's last token is left for the first drawing step to read.
@@ -109,7 +107,7 @@ class SampleJob(Job):
 
     def next_inputs(self) -> tuple[Array, ...]:
         keys = noise.at_step(self._keys[self._rows], self._step)
-        return self._states, self._tokens, keys, self._params.repeat(self.width)
+        return self._states, self._tokens, keys, self._params.repeat(self.step_size)
 
     def accept(self, drawn: Outputs) -> None:
         states = drawn.pop("states")
@@ -125,10 +123,10 @@ class SampleJob(Job):
             states[going],
             drawn["token"][going],
         )
-        self.width = len(self._rows) or min(
+        self.step_size = len(self._rows) or min(
             self._draws.count - self._started, self.runner.max_batch_size
         )
-        if not self.width:
+        if not self.step_size:
             self.outputs = self._results()
 
     def take_progress(self) -> Outputs | None:
@@ -163,7 +161,7 @@ class SampleJob(Job):
             for name in ("token", "log_prob", "sampling_log_prob")
         )
         lengths = np.bincount(rows)
-        self.unused = self._draws.count * self._max_tokens - len(ids)
+        self.size -= self._draws.count * self._max_tokens - len(ids)
         outputs = token_results(ids, log_probs, lengths, vocabulary.unknown)
         finished = ids[lengths.cumsum() - 1] == vocabulary.boundary
         texts = Texts(
@@ -178,11 +176,15 @@ class SampleJob(Job):
         }
 
 
+def read_max_tokens(options: dict[str, Any]) -> int:
+    return whole_number(options, "max_tokens", default=_MAX_TOKENS, least=1)
+
+
 def _read_params(options: dict[str, Any], draws: Draws, words: int) -> Array:
     top_k = whole_number(options, "top_k", default=words, least=1)
     top_p = options.get("top_p", 1.0)
     if not 0 < top_p <= 1:
-        raise InvalidInput(f"top_p: got {top_p:g}; expected a number above 0, and at most 1")
+        raise InvalidField("top_p", f"got {top_p:g}; expected a number above 0, and at most 1")
     if draws.greedy:
         return np.array([(1, True, 0, 0)], SAMPLING_PARAMS)
     inverse_temperature = 1 / min(max(draws.temperature, MIN_TEMPERATURE), MAX_TEMPERATURE)

@@ -11,7 +11,7 @@ from probserve_server.models.calls import Array
 from probserve_server.models.lm.decoder import STEP_PREFIXES, Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
 from probserve_server.models.lm.prefixes import START, PrefixTree
-from probserve_server.models.lm.results import ROW_BYTES, TOKEN_BYTES, token_results
+from probserve_server.models.lm.results import token_results
 from probserve_server.models.lm.vocabulary import Vocabulary
 
 
@@ -34,7 +34,7 @@ class ScoreRunner(Runner):
             job.settle()
 
     def _read(self, jobs: Sequence["ScoreJob"]) -> None:
-        piece = self._decoder.cut([(job.tree, job.width) for job in jobs])
+        piece = self._decoder.cut([(job.tree, job.step_size) for job in jobs])
         wanted = [job.next_scored() for job in jobs]
         rows = [
             piece_rows[job.nodes[tokens] - job.tree.done]
@@ -68,8 +68,7 @@ class ScoreJob(Job):
         """Every scored token, the rows end to end. `nodes` and `log_probs` run parallel to it."""
         self.log_probs = np.empty(len(self.ids))
         self.size = len(self.ids) + sum(len(context) - 1 for context in contexts)
-        self.width = max(1, min(self.size, runner.max_batch_size))
-        self.answer_bytes = TOKEN_BYTES * len(self.ids) + ROW_BYTES * len(targets)
+        self.step_size = max(1, min(self.size, runner.max_batch_size))
         self.tree = PrefixTree()
         self._planned = False
 
@@ -84,18 +83,18 @@ class ScoreJob(Job):
             self.nodes = np.fromiter(itertools.chain.from_iterable(self._grow_tree()), np.int64)
             self._by_node = np.argsort(self.nodes)
             self._sorted_nodes = self.nodes[self._by_node]
-            self.width = min(self.width, self.tree.unread)
-        return self.width > 0
+            self.step_size = min(self.step_size, self.tree.unread)
+        return self.step_size > 0
 
     def next_scored(self) -> Array:
-        """The places in `ids` of the tokens that follow the next `width` nodes."""
+        """The places in `ids` of the tokens that follow the next `step_size` nodes."""
         done = self.tree.done
-        start, stop = np.searchsorted(self._sorted_nodes, [done, done + self.width])
+        start, stop = np.searchsorted(self._sorted_nodes, [done, done + self.step_size])
         return self._by_node[start:stop]
 
     def settle(self) -> None:
-        self.width = min(self.tree.unread, self.runner.max_batch_size)
-        if not self.width:
+        self.step_size = min(self.tree.unread, self.runner.max_batch_size)
+        if not self.step_size:
             unknown = self.runner.vocabulary.unknown
             self.outputs = token_results(self.ids, self.log_probs, self._lengths, unknown)
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probserve_server.errors import FileError, InvalidInput
-from probserve_server.limits import Limits
+from probserve_server.errors import FileError, InvalidField
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array, Columns, Payload, Texts, TokenIds
 
@@ -44,47 +43,58 @@ class Vocabulary:
     def text(self, ids: Sequence[int]) -> str:
         return " ".join([self.words[index] for index in ids])
 
-    def read(self, field: str, payload: Payload | None, limits: Limits) -> list[list[int]]:
+    def read(self, field: str, payload: Payload | None) -> list[list[int]]:
         """A payload as checked ids, one list per row, with no `<S>` added."""
-        expected = "expected text or token ids"
-        if payload is None:
-            raise InvalidInput(f"{field}: missing; {expected}")
-        if isinstance(payload, Columns):
-            raise InvalidInput(f"{field}: got named columns; {expected}")
-        if not len(payload):
-            inputs.refuse_empty(field)
-        limits.check_call(len(payload), "tokens")
-        if isinstance(payload, Texts):
-            return self._read_texts(payload, limits)
-        if isinstance(payload, TokenIds):
-            limits.check_call(sum(map(len, payload)), "tokens")
-            for row, ids in enumerate(payload):
+        rows = _rows(field, payload)
+        if isinstance(rows, Texts):
+            look_up, unknown = self._ids.get, self.unknown
+            return [[look_up(word, unknown) for word in text.split()] for text in rows]
+        if isinstance(rows, TokenIds):
+            for row, ids in enumerate(rows):
                 if ids and not 0 <= min(ids) <= max(ids) < len(self.words):
                     self._check_ids(field, np.array([ids]), row)
-            return payload
-        if payload.ndim > 2 or payload.dtype == bool:
-            shape = list(payload.shape)
-            raise InvalidInput(f"{field}: got {payload.dtype} of shape {shape}; {expected}")
-        limits.check_call(payload.size, "tokens")
-        self._check_ids(field, np.atleast_2d(payload), 0)
-        return np.atleast_2d(payload).astype(np.int64).tolist()  # type: ignore[no-any-return]
-
-    def _read_texts(self, texts: Texts, limits: Limits) -> list[list[int]]:
-        rows, total = [], 0
-        look_up, unknown = self._ids.get, self.unknown
-        for text in texts:
-            # The bound keeps a huge text from being split in full only to be refused.
-            words = text.split(maxsplit=limits.max_call_rows)
-            total += len(words)
-            limits.check_call(total, "tokens")
-            rows.append([look_up(word, unknown) for word in words])
-        return rows
+            return rows
+        self._check_ids(field, rows, 0)
+        return rows.astype(np.int64).tolist()  # type: ignore[no-any-return]
 
     def _check_ids(self, field: str, ids: Array, first_row: int) -> None:
         good = inputs.is_code(ids, len(self.words))
         if not good.all():
             row, place = np.argwhere(~good)[0]
-            raise InvalidInput(
-                f"{field}: row {first_row + row}, token {place} is {ids[row, place]:.12g}; "
-                f"expected a token id from 0 to {len(self.words) - 1}"
+            raise InvalidField(
+                field,
+                f"row {first_row + row}, token {place} is {ids[row, place]:.12g}; "
+                f"expected a token id from 0 to {len(self.words) - 1}",
+                first_row + row,
             )
+
+
+def count_tokens(field: str, payload: Payload | None, enough: int) -> tuple[int, int]:
+    """A payload's rows and tokens. It stops counting tokens once it has passed `enough`."""
+    rows = _rows(field, payload)
+    if isinstance(rows, TokenIds):
+        return len(rows), sum(map(len, rows))
+    if not isinstance(rows, Texts):
+        return len(rows), rows.size
+    tokens = 0
+    for text in rows:
+        tokens += len(text.split(maxsplit=enough))
+        if tokens > enough:
+            break
+    return len(rows), tokens
+
+
+def _rows(field: str, payload: Payload | None) -> Texts | TokenIds | Array:
+    """A payload that can be text, with an array as [rows, tokens]."""
+    expected = "expected text or token ids"
+    if payload is None:
+        raise InvalidField(field, f"missing; {expected}")
+    if isinstance(payload, Columns):
+        raise InvalidField(field, f"got named columns; {expected}")
+    if not len(payload):
+        inputs.refuse_empty(field)
+    if isinstance(payload, Texts | TokenIds):
+        return payload
+    if payload.ndim > 2 or payload.dtype == bool:
+        raise InvalidField(field, f"got {payload.dtype} of shape {list(payload.shape)}; {expected}")
+    return np.atleast_2d(payload)

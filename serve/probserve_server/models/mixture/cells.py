@@ -1,10 +1,11 @@
 """A call's rows, by position or by column name, as checked cells."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from probserve_server.errors import InvalidInput
+from probserve_server.errors import InvalidField
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array, Columns, Payload, Texts
 from probserve_server.models.mixture.spec import MixtureSpec
@@ -16,7 +17,15 @@ class CellReader:
         self._counts = np.array(spec.categories)
         self._categorical = np.flatnonzero(self._counts)
         self._columns = {column.name: column for column in spec.row_shapes()[0].columns}
+        self._places = {name: place for place, name in enumerate(self._names)}
         self.width = len(self._counts)
+
+    def measure(self, field: str, payload: Payload | None) -> tuple[int, int]:
+        """The rows that `read` would give and the bytes that it would allocate."""
+        if self._names and isinstance(payload, Columns):
+            known = [column for column in payload.cells if column[0] in self._columns]
+            payload = Columns(known, payload.ordered)
+        return inputs.measure(field, payload, self.width)
 
     def read(self, field: str, payload: Payload | None) -> tuple[Array, bool]:
         """float64 [rows, width] with NaN for a gap, and whether there is no gap."""
@@ -38,22 +47,22 @@ class CellReader:
 
     def _by_name(self, field: str, table: Columns) -> Array:
         """`values` needs every column, and may have more. `given` may have any of them."""
-        sent = [name for name, _ in table.cells]
-        found = {name: cells for name, cells in table.cells if name in self._names}
+        sent = Counter(name for name, _ in table.cells)
+        found = {name: cells for name, cells in table.cells if name in self._columns}
         expected = f"the model's columns are {', '.join(self._names)}"
         strangers = [name for name in sent if name not in found]
         if field == "given" and strangers and not (table.stored and found):
-            raise InvalidInput(f"{field}: unknown column {strangers[0]!r}; {expected}")
+            raise InvalidField(field, f"unknown column {strangers[0]!r}; {expected}")
         if field != "given" and (absent := [name for name in self._names if name not in found]):
-            raise InvalidInput(
-                f"{field}: column {absent[0]!r} is absent; {expected}, and NaN marks a missing cell"
+            raise InvalidField(
+                field, f"column {absent[0]!r} is absent; {expected}, and NaN marks a missing cell"
             )
-        if repeated := [name for name in found if sent.count(name) > 1]:
-            raise InvalidInput(f"{field}: column {repeated[0]!r} comes twice")
+        if repeated := [name for name in found if sent[name] > 1]:
+            raise InvalidField(field, f"column {repeated[0]!r} comes twice")
         numbers = [(name, self._numbers(field, name, cells)) for name, cells in found.items()]
-        stacked = inputs.stack_columns(field, numbers)
-        cells = np.full((len(stacked), self.width), np.nan)
-        cells[:, [self._names.index(name) for name in found]] = stacked
+        cells = np.full((inputs.column_length(field, numbers), self.width), np.nan)
+        for name, column in numbers:
+            cells[:, self._places[name]] = column
         return cells
 
     def _numbers(self, field: str, name: str, cells: Array | Texts) -> Array:
@@ -66,7 +75,7 @@ class CellReader:
             return np.array([np.nan if c == "" or c != c else codes[c] for c in labels])
         except KeyError as error:
             label = error.args[0]
-            raise InvalidInput(
-                f"{field}: row {labels.index(label)}, column {name!r} is {label!r:.80}; "
-                f"{column.expected}"
+            row = labels.index(label)
+            raise InvalidField(
+                field, f"row {row}, column {name!r} is {label!r:.80}; {column.expected}", row
             ) from None

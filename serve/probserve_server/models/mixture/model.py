@@ -4,12 +4,11 @@ import numpy as np
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
-from probserve_server.errors import InvalidInput
-from probserve_server.limits import Limits
+from probserve_server.errors import InvalidField
 from probserve_server.models import inputs
-from probserve_server.models.base import Job, Model
+from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
-from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.mixture.cells import CellReader
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.runners import IMPOSSIBLE, MixtureRunners
@@ -18,6 +17,8 @@ from probserve_server.models.rows import RowJob, RowRunner
 
 
 class Mixture(Model):
+    rowwise = True
+
     def __init__(self, spec: MixtureSpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
         self.graph = graph
@@ -31,16 +32,27 @@ class Mixture(Model):
         self._cells = CellReader(spec)
         self._nothing_given = np.full((1, self._cells.width), np.nan)
 
-    def prepare(self, call: Call, limits: Limits) -> Job:
+    def estimate(self, call: Call, enough: int) -> Cost:
+        runners = self._runners
+        given, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
         if call.method == SAMPLE:
-            return self._prepare_sample(call, limits)
+            draws = given * draws_per_row(call.options)
+            return runners.sample.cost(draws, state + 16 * draws)
+        rows, values = self._cells.measure("values", call.values)
+        rows = max(rows, given)
+        runner = runners.score if call.method == SCORE else runners.assign
+        cost = runner.cost(rows, state + values + 8 * rows)
+        if call.options.get("impute"):
+            return cost._replace(answer_bytes=rows * runners.impute.row_bytes)
+        return cost
+
+    def prepare(self, call: Call) -> Job:
+        if call.method == SAMPLE:
+            return self._prepare_sample(call)
         runners = self._runners
         values, complete = self._cells.read("values", call.values)
-        limits.check_call(len(values), self.unit)
         if call.given is not None:
-            return self._gapped(
-                runners.score_gapped, values, self._read_condition(call, values, limits)
-            )
+            return self._gapped(runners.score_gapped, values, self._read_condition(call, values))
         if call.options.get("impute"):
             return self._gapped(runners.impute, values, self._nothing_given)
         if complete:
@@ -60,15 +72,14 @@ class Mixture(Model):
         self.run(Call("", RESPONSIBILITIES, gaps))
         self.run(Call("", RESPONSIBILITIES, gaps, options={"impute": True}))
 
-    def _read_given(self, call: Call, limits: Limits) -> Array:
+    def _read_given(self, call: Call) -> Array:
         given, _ = self._cells.read("given", call.given)
-        limits.check_call(len(given), self.unit)
         if len(impossible := self._distribution.impossible(given)):
-            raise InvalidInput(IMPOSSIBLE.format(row=impossible[0]))
+            raise InvalidField("given", IMPOSSIBLE.format(row=impossible[0]), impossible[0])
         return given
 
-    def _read_condition(self, call: Call, values: Array, limits: Limits) -> Array:
-        given = self._read_given(call, limits)
+    def _read_condition(self, call: Call, values: Array) -> Array:
+        given = self._read_given(call)
         inputs.require_rows("given", len(given), "values", len(values))
         agrees = (values == given) | np.isnan(values) | np.isnan(given)
         expected = "the same as in `given`, or NaN: the cell contradicts `given`"
@@ -82,10 +93,9 @@ class Mixture(Model):
             order = self._runners.patterns.order(fixed, fixed | ~np.isnan(values))
         return RowJob(runner, len(values), (values, given), order=order)
 
-    def _prepare_sample(self, call: Call, limits: Limits) -> Job:
-        given = None if call.given is None else self._read_given(call, limits)
+    def _prepare_sample(self, call: Call) -> Job:
+        given = None if call.given is None else self._read_given(call)
         draws = Draws(call.options, 1 if given is None else len(given))
-        limits.check_call(draws.count, self.unit)
         rows = (draws.keys(), np.array([[draws.greedy]]))
         if given is None:
             return RowJob(self._runners.sample, draws.count, rows, seed=draws.seed)

@@ -21,9 +21,7 @@ _GPU_TILE_CELLS = 1 << 24
 _STEP_TILES = 8
 _SCRATCH_CELLS = 1 << 21
 _PATTERN_ROWS = 256  # Each row of a step can need a factorisation of its own.
-IMPOSSIBLE = (
-    "given: row {row} has probability 0 under the model, so nothing can be conditional on it"
-)
+IMPOSSIBLE = "row {row} has probability 0 under the model, so nothing can be conditional on it"
 
 
 class MixtureRunners:

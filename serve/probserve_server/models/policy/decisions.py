@@ -16,6 +16,7 @@ def describe_decisions(spec: PolicySpec, call: Call, outputs: Outputs) -> Iterat
     options = call.options
     observations = inputs.matrix("given", call.given, spec.observations)
     masks = inputs.matrix("mask", options["mask"], spec.actions) if "mask" in options else None
+    merged = isinstance(outputs["seed"], np.ndarray)  # Then each row was a call of its own.
     seeds = np.broadcast_to(np.array(outputs["seed"], np.uint64), len(observations))
     for index, log_propensity in enumerate(outputs["sampling_log_prob"].tolist()):
         row, draw = divmod(index, options.get("n", 1))
@@ -27,7 +28,7 @@ def describe_decisions(spec: PolicySpec, call: Call, outputs: Outputs) -> Iterat
             "log_propensity": log_propensity,
             "log_prob": outputs["log_prob"][index].item(),
             "seed": seeds[row].item(),
-            "row": options.get("row_offset", 0) + (row if call.count == 1 else 0),
+            "row": options.get("row_offset", 0) + (0 if merged else row),
             "draw": options.get("draw_offset", 0) + draw,
             **{name: options[name] for name in ("temperature", "greedy") if name in options},
             **({} if masks is None else {"mask": masks[row % len(masks)].astype(bool).tolist()}),

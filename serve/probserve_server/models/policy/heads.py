@@ -8,7 +8,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.errors import FileError, InvalidInput
+from probserve_server.errors import FileError, InvalidField
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array, Payload
 from probserve_server.models.policy.distributions import Categorical, Gaussian
@@ -57,8 +57,10 @@ class CategoricalHead(Head):
         mask = cells == 1
         inputs.require("mask", cells, mask | (cells == 0), "true or false (1 or 0)")
         if not (possible := mask.any(axis=1)).all():
-            raise InvalidInput(
-                f"mask: row {possible.argmin()} is all false; expected at least one allowed action"
+            raise InvalidField(
+                "mask",
+                f"row {possible.argmin()} is all false; expected at least one allowed action",
+                possible.argmin(),
             )
         return (mask,)
 

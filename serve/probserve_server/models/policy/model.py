@@ -8,11 +8,10 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph, Program
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.limits import Limits
 from probserve_server.models import inputs, noise
-from probserve_server.models.base import Job, Model
+from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
-from probserve_server.models.draws import DRAW_OPTIONS, Draws
+from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.policy.decisions import describe_decisions
 from probserve_server.models.policy.drift import PolicyDriftMonitor
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
@@ -22,7 +21,7 @@ from probserve_server.models.rows import VALID, RowJob, RowRunner
 
 _STEP_FLOPS = 200e6
 _STEP_ROWS = 4096
-_OVERFLOW = "given: row {row} is so large, or the temperature so high, that the network overflows"
+_OVERFLOW = "row {row} is so large, or the temperature so high, that the network overflows"
 
 # A call's temperature travels with its rows, and 0 stands for greedy.
 _GREEDY = np.zeros((1, 1))
@@ -31,6 +30,7 @@ _UNTEMPERED = np.ones((1, 1))
 
 class Policy(Model):
     spec: PolicySpec
+    rowwise = True
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
@@ -45,21 +45,30 @@ class Policy(Model):
             SCORE: self._head.options,
             SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
         }
+        self._action_width = spec.row_shapes()[0].width
         self.decisions = partial(describe_decisions, spec)
         self._build_runners()
         self.drift = drift = PolicyDriftMonitor(spec)
         self._score.watch, self._sample.watch = drift.watch_scores, drift.watch_draws
 
-    def prepare(self, call: Call, limits: Limits) -> Job:
+    def estimate(self, call: Call, enough: int) -> Cost:
+        rows, state = inputs.measure("given", call.given, self.spec.observations)
+        if "mask" in call.options:
+            state += inputs.measure("mask", call.options["mask"], self.spec.actions)[1]
+        if call.method == SCORE:
+            rows, actions = inputs.measure("values", call.values, self._action_width)
+            return self._score.cost(rows, state + actions + 8 * rows)
+        draws = rows * draws_per_row(call.options)
+        return self._sample.cost(draws, state + 8 * draws)
+
+    def prepare(self, call: Call) -> Job:
         observations = inputs.finite_matrix("given", call.given, self.spec.observations)
         if call.method == SCORE:
             actions = self._head.read_actions(call.values)
-            limits.check_call(len(actions), self.unit)
             inputs.require_rows("given", len(observations), "values", len(actions))
             extras = self._head.read_extras(call.options, "values", len(actions))
             return RowJob(self._score, len(actions), (actions, observations, *extras))
         draws = Draws(call.options, len(observations))
-        limits.check_call(draws.count, self.unit)
         extras = self._head.read_extras(call.options, "given", len(observations))
         rows = (draws.keys(), _temperature(draws), observations, *extras)
         return RowJob(self._sample, draws.count, rows, seed=draws.seed, draws_per_row=draws.n)
@@ -67,7 +76,7 @@ class Policy(Model):
     def warm_up(self) -> None:
         given = np.zeros(self.spec.observations)
         self.run(Call("", SAMPLE, given=given))
-        self.run(Call("", SCORE, np.zeros(self.spec.row_shapes()[0].width), given))
+        self.run(Call("", SCORE, np.zeros(self._action_width), given))
 
     def _build_runners(self) -> None:
         count, width = self.spec.actions, self.spec.row_shapes()[0].width

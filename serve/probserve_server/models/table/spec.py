@@ -9,6 +9,8 @@ from probserve_server.bundle.manifest import Record
 from probserve_server.models.base import RowShape, Spec
 
 VALUES = "values.json"
+TABLE = "table"
+"""The kind in a feature table's manifest."""
 STRING = "string"
 
 _DTYPES = rf"^(bool|u?int(8|16|32|64)|float(16|32|64)|datetime64\[([YMWDhms]|[mun]s)\]|{STRING})$"
@@ -22,6 +24,11 @@ class ArraySpec(Record):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a call gets its cells as strings."""
+        return self.dtype == STRING or self.dtype.startswith("datetime")
 
     def summary(self) -> str:
         return f"{self.dtype} {list(self.shape)}"

@@ -1,0 +1,300 @@
+"""The engine: every call is routed, admitted, validated, stepped and answered through here."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import attrgetter
+
+from probserve_server.engine import grouping, routing
+from probserve_server.engine.admission import Admission, Demand, Load
+from probserve_server.engine.limits import Limits
+from probserve_server.engine.loop import EventLoop
+from probserve_server.engine.request import Request
+from probserve_server.engine.scheduler import Scheduler
+from probserve_server.engine.task import Task
+from probserve_server.errors import Expired, Failure, QueueFull, Unavailable, as_failure
+from probserve_server.models.base import Model
+from probserve_server.models.calls import Call, Outputs, object_bytes
+from probserve_server.repository.catalog import Catalog, Servable
+from probserve_server.telemetry.instruments import Finished, Instruments
+from probserve_server.telemetry.metrics import UNKNOWN_MODEL
+from probserve_server.telemetry.states import QueueCollector, QueueState
+
+_account, _deadline, _origin = map(attrgetter, ("account", "deadline", "origin"))
+
+
+class Engine:
+    """A transport uses `submit`, `cancel` and `refusal`; the model manager `open` and `retire`."""
+
+    def __init__(
+        self, catalog: Catalog, limits: Limits, instruments: Instruments, loop: EventLoop
+    ) -> None:
+        self.accepting = True
+        """Set it to False to drain: new requests are refused, and accepted ones go on."""
+        self.catalog = catalog
+        self.limits = limits
+        self.admission = Admission(limits)
+        self.instruments = instruments
+        self._metrics = instruments.metrics
+        self._metrics.registry.register(QueueCollector(self._queue_states))
+        self._metrics.memory.set_function(lambda: self.admission.memory.held)
+        self._loop = loop
+        self._schedulers: dict[Servable, Scheduler] = {}
+        self._retiring: dict[Scheduler, Callable[[], object]] = {}
+        self._groups: dict[Hashable, list[Request]] = {}
+        self._grouped = 0
+        self._awake: dict[Scheduler, None] = {}
+        self._step_is_due = False
+        self._shed = Counter[str]()
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._groups or any(queue.calls for queue in self.admission.queues.values()))
+
+    def submit(self, requests: Iterable[Request]) -> None:
+        """Takes calls. One that is refused may be rejected before this returns."""
+        now, groups = self._loop.clock(), self._groups
+        for request in requests:
+            request.arrived = now
+            if not self.accepting:
+                closing = Unavailable("the server is shutting down", reason="SHUTTING_DOWN")
+                self._fail(request, closing)
+            elif (key := grouping.group_key(request.call)) is None:
+                self._start_alone(request)
+            else:
+                groups.setdefault(key, []).append(request)
+                self._grouped += 1
+                if self._grouped == grouping.MAX_CALLS:
+                    self._start_groups()
+        self._step_soon()
+
+    def cancel(self, request: Request, reason: Failure) -> None:
+        """Rejects a request now, or after the step that it is in. It affects no other."""
+        if request.done or request.cancellation:
+            return
+        request.cancellation, request.deadline = reason, -math.inf
+        if (task := request.task) is None:
+            self._fail(request, reason)
+            return
+        task.deadline = -math.inf
+        if not task.running:
+            self.expire(task, self._loop.clock())
+            self.wake(task.scheduler)
+
+    def refusal(self, reference: str, method: str, error: Exception, calls: int = 1) -> Failure:
+        """Counts calls that got no answer, and returns what to tell their caller."""
+        failure = as_failure(error)
+        name = reference.partition(":")[0]
+        if name not in self.catalog.entries:
+            name = UNKNOWN_MODEL
+        elif type(failure) is QueueFull:
+            self._shed[name] += calls
+        self._metrics.errors.labels(name, method, failure.code).value += calls
+        return failure
+
+    def open(self, servable: Servable) -> None:
+        """Gets ready for calls to a version, before any route leads to it."""
+        if isinstance(model := servable.content, Model):
+            name, version = servable.name, servable.version
+            queue = self.admission.queues.setdefault(name, Load())
+            self._schedulers[servable] = Scheduler(
+                name, version, model, queue, self, self.instruments, self._loop
+            )
+
+    def retire(self, servable: Servable, then: Callable[[], object]) -> None:
+        """Calls `then` once no call uses a version, to which no route may lead any more."""
+        if (scheduler := self._schedulers.pop(servable, None)) is None:
+            then()
+        else:
+            self._retiring[scheduler] = then
+            self.wake(scheduler)
+
+    def wake(self, scheduler: Scheduler) -> None:
+        if not scheduler.is_idle:
+            self._awake[scheduler] = None
+            self._step_soon()
+        elif scheduler in self._retiring:
+            scheduler.close()
+            self._retiring.pop(scheduler)()
+
+    def expire(self, task: Task, now: float) -> None:
+        waiting = [request for request in task.requests if not request.done]
+        expired = [request for request in waiting if request.deadline <= now]
+        task.waiting = len(waiting) - len(expired)
+        task.deadline = min((r.deadline for r in waiting if r.deadline > now), default=math.inf)
+        if not task.waiting:
+            task.scheduler.remove(task)
+            self._release(task)
+        self._reject(task, expired, None, now)
+
+    def finish(self, task: Task, failure: Failure | None, now: float) -> None:
+        self._release(task)
+        requests = task.requests
+        if failure is None:
+            self._resolve(task, now)
+        elif len(requests) > 1 and failure is task.job.failure:
+            # Some row cannot be answered. Alone, its call fails and the others do not.
+            for request in requests:
+                request.counted = True
+                self._start_alone(request)
+        else:
+            self._reject(task, [request for request in requests if not request.done], failure, now)
+
+    def _step_soon(self) -> None:
+        if not self._step_is_due:
+            self._step_is_due = True
+            self._loop.call_soon(self._step)
+
+    def _step(self) -> None:
+        """One turn: what has arrived is admitted, and each version with work starts a step."""
+        try:
+            self._start_groups()
+            awake, self._awake = self._awake, {}
+            for scheduler in awake:
+                scheduler.step()
+        finally:
+            self._step_is_due = False
+            if self._awake or self._groups:
+                self._step_soon()
+
+    def _start_groups(self) -> None:
+        groups, self._grouped = self._groups, 0
+        while groups:
+            group = [request for request in groups.pop(next(iter(groups))) if not request.done]
+            if len(group) < 2 or not self._start_merged(group):
+                for request in group:
+                    self._start_alone(request)
+
+    def _start_merged(self, group: list[Request]) -> bool:
+        """False if they cannot go as one, for whatever reason: alone, each gets its own."""
+        try:
+            scheduler = self._schedulers[routing.route(self.catalog, group[0].call)]
+            if not scheduler.model.rowwise:
+                return False
+            self._start(group, grouping.merge([request.call for request in group]))
+        except Exception:
+            return False
+        return True
+
+    def _start_alone(self, request: Request) -> None:
+        if not request.done:
+            try:
+                self._start([request], request.call)
+            except Exception as error:
+                self._fail(request, error)
+
+    def _start(self, requests: list[Request], call: Call) -> None:
+        """Routes, admits, validates and queues a call. If it raises, the call holds nothing."""
+        limits, admission = self.limits, self.admission
+        limits.check_message("the request holds", call.size)
+        scheduler = self._schedulers[routing.route(self.catalog, call)]
+        model, versions = scheduler.model, {"version": scheduler.version}
+        if call.table_rows:
+            versions |= routing.fill_from_tables(self.catalog, call, limits)
+        cost = model.estimate(call, limits.max_call_rows)
+        first, count = requests[0], len(requests)
+        demand = Demand(
+            {first.account: 1} if count == 1 else Counter(map(_account, requests)),
+            call.size,
+            object_bytes(call.values) + object_bytes(call.given),
+            cost,
+            model.unit,
+            cost.flops * scheduler.pace[call.method],
+        )
+        reservation = admission.admit(scheduler.queue, demand)
+        try:
+            job = model.prepare(call)
+        except BaseException:
+            admission.release(reservation)
+            raise
+        deadline = min(map(_deadline, requests))
+        task = Task(scheduler, requests, call, cost, job, reservation, versions, deadline, count)
+        task.started = first.counted
+        for request in requests:
+            request.task = task
+        scheduler.add(task)
+
+    def _release(self, task: Task) -> None:
+        """The one way out for an admitted job, however it ends."""
+        self.admission.release(task.reservation)
+        for request in task.requests:
+            request.task = None
+        try:
+            task.job.release()
+        except Exception as error:
+            as_failure(error)
+
+    def _resolve(self, task: Task, now: float) -> None:
+        requests, outputs = task.requests, (task.job.outputs or {}) | task.versions
+        series = task.scheduler.series[task.call.method]
+        series.size.value += task.job.size if len(requests) == 1 else task.waiting
+        series.latency.observe(now - requests[0].arrived, task.waiting)
+        if self.instruments.recorders:
+            self._record_answers(task, outputs, now)
+        if len(requests) == 1:
+            requests[0].done = True
+            requests[0].resolve(outputs, None)
+            return
+        # An answer can end its stream and cancel its neighbours, so all are marked first.
+        waiting = [(row, request) for row, request in enumerate(requests) if not request.done]
+        for _, request in waiting:
+            request.done = True
+        for row, request in waiting:
+            request.resolve(outputs, row)
+
+    def _reject(
+        self, task: Task, requests: list[Request], failure: Failure | None, now: float
+    ) -> None:
+        """Ends some of a task's requests with `failure`, or else as cancelled or expired."""
+        for request in requests:
+            request.done, request.task = True, None
+        for request in requests:
+            reason = failure or request.cancellation or Expired()
+            self._record(task, [request], request.call, reason, now)
+            request.reject(self.refusal(request.call.model, request.call.method, reason))
+
+    def _fail(self, request: Request, error: Exception) -> None:
+        """Ends a request that has no task."""
+        request.done = True
+        request.reject(self.refusal(request.call.model, request.call.method, error))
+
+    def _record_answers(self, task: Task, outputs: Outputs, now: float) -> None:
+        if task.waiting == len(task.requests):
+            self._record(task, task.requests, task.call, outputs, now)
+            return
+        for row, request in enumerate(task.requests):
+            if not request.done:
+                self._record(task, [request], request.call, grouping.results_of(outputs, row), now)
+
+    def _record(
+        self,
+        task: Task,
+        requests: Sequence[Request],
+        call: Call,
+        outcome: Outputs | Failure,
+        now: float,
+    ) -> None:
+        scheduler = task.scheduler
+        finished = Finished(
+            scheduler.name,
+            scheduler.version,
+            scheduler.model,
+            call,
+            outcome,
+            Counter(map(_origin, requests)),
+            rows_each=task.job.size // len(task.requests),
+            seconds=now - requests[0].arrived,
+        )
+        self.instruments.record(finished)
+
+    def _queue_states(self) -> list[QueueState]:
+        """Runs on a scrape's thread."""
+        states = []
+        for name in self.catalog.entries.copy():
+            queue = self.admission.queues.get(name, Load())
+            fullness = self.admission.fullness(queue)
+            seconds = queue.microseconds / 1e6
+            states.append(
+                QueueState(name, queue.calls, queue.rows, seconds, fullness, self._shed[name])
+            )
+        return states

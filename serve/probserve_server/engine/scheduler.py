@@ -1,0 +1,186 @@
+"""One version's continuous batching. There is no timer: when free, it takes what is waiting."""
+
+from collections import OrderedDict
+from typing import Protocol
+
+from probserve_server.engine.admission import Load
+from probserve_server.engine.loop import EventLoop
+from probserve_server.engine.task import Task
+from probserve_server.errors import Failure, as_failure
+from probserve_server.models.base import Model, Runner
+from probserve_server.telemetry.instruments import Instruments
+
+# A step with fewer operations than this takes a few tenths of a millisecond, so it runs on the
+# event loop: the trip to a thread and back would cost about as much.
+_INLINE_FLOPS = 8e6
+
+# Speeds that stand until steps have been timed. They are on the high side, so that no call is
+# refused on a guess.
+_CORE_FLOPS = 50e9
+_GPU_FLOPS = 5e12
+_PACE_WEIGHT = 0.25
+
+
+class Owner(Protocol):
+    """The engine, as a scheduler sees it."""
+
+    def wake(self, scheduler: "Scheduler") -> None:
+        """Asks for a call of its `step`."""
+
+    def expire(self, task: Task, now: float) -> None:
+        """Ends the task's requests whose deadline has passed, and the task if none is left."""
+
+    def finish(self, task: Task, failure: Failure | None, now: float) -> None:
+        """Ends a task with its job's outputs, or with a failure."""
+
+
+class Scheduler:
+    """Steps run one at a time. Runners take turns, and so do the tasks that need many steps."""
+
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        model: Model,
+        queue: Load,
+        owner: Owner,
+        instruments: Instruments,
+        loop: EventLoop,
+    ) -> None:
+        self.name = name
+        self.version = version
+        self.model = model
+        self.queue = queue
+        self.series = {m: instruments.series(name, m, model.unit) for m in model.options}
+        self._counter = instruments.counter
+        self._owner = owner
+        self._loop = loop
+        self._thread = loop.new_thread(f"step-{name}")
+        self._waiting: dict[Runner, OrderedDict[Task, None]] = {}
+        self._stepping = False
+        self._device = device = model.graph.device
+        # On a GPU even a small step can wait behind another model's large one.
+        self._inline_flops = 0 if device.is_gpu else _INLINE_FLOPS
+        speed = _GPU_FLOPS if device.is_gpu else _CORE_FLOPS * device.threads
+        self.pace = dict.fromkeys(model.options, 1 / speed)
+        """By method: the seconds that one of a `Cost`'s flops takes when batches are full."""
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._stepping or self._waiting)
+
+    def add(self, task: Task) -> None:
+        tasks = self._waiting.get(task.job.runner)
+        if tasks is None:
+            tasks = self._waiting[task.job.runner] = OrderedDict()
+        tasks[task] = None
+        if not self._stepping:
+            self._owner.wake(self)
+
+    def remove(self, task: Task) -> None:
+        """Forgets a task that is not running, if it is still in line."""
+        if (tasks := self._waiting.get(task.job.runner)) is not None:
+            tasks.pop(task, None)
+            if not tasks:
+                del self._waiting[task.job.runner]
+
+    def step(self) -> None:
+        """Starts the next batch. A short one has also ended when this returns."""
+        if self._stepping or not self._waiting:
+            return
+        self._stepping = True
+        now = self._loop.clock()
+        runner = next(iter(self._waiting))
+        batch, size = self._take_batch(runner, now)
+        if not batch:
+            self._settle(batch, size, None, 0.0)
+            return
+        self._count(batch, size, now)
+        if size * runner.flops <= self._inline_flops:
+            self._settle(batch, size, *self._run(batch))
+        else:
+            self._thread.submit(self._run_off_loop, batch, size)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _take_batch(self, runner: Runner, now: float) -> tuple[list[Task], int]:
+        """Takes from the runner's tasks until its batch is full, and sends it to the back."""
+        tasks = self._waiting[runner] = self._waiting.pop(runner)
+        batch: list[Task] = []
+        size = 0
+        while tasks:
+            task = next(iter(tasks))
+            if task.deadline <= now:
+                self._owner.expire(task, now)
+            elif batch and size + task.job.step_size > runner.max_batch_size:
+                return batch, size
+            else:
+                del tasks[task]
+                task.running = True
+                batch.append(task)
+                size += task.job.step_size
+        if self._waiting.get(runner) is tasks:
+            del self._waiting[runner]
+        return batch, size
+
+    def _count(self, batch: list[Task], size: int, now: float) -> None:
+        """Counts the requests whose first step this is. A runner serves a single method."""
+        series = self.series[batch[0].call.method]
+        calls = fresh = 0
+        for task in batch:
+            calls += task.waiting
+            if not task.started:
+                task.started = True
+                fresh += task.waiting
+                series.queue_time.observe(now - task.requests[0].arrived, task.waiting)
+        series.batch_calls.observe(calls)
+        series.batch_rows.observe(size)
+        if fresh:
+            self._counter.add(series.slot, fresh)
+
+    def _run(self, batch: list[Task]) -> tuple[Failure | None, float]:
+        """A step's failure and its seconds. A bug fails its batch, and the scheduler goes on."""
+        started = self._loop.clock()
+        try:
+            batch[0].job.runner.step([task.job for task in batch])
+        except Exception as error:
+            return as_failure(error), 0.0
+        return None, self._loop.clock() - started
+
+    def _run_off_loop(self, batch: list[Task], size: int) -> None:
+        """Runs on the scheduler's thread."""
+        with self._device.turn():
+            outcome = self._run(batch)
+        self._loop.call_soon_threadsafe(self._settle, batch, size, *outcome)
+
+    def _settle(
+        self, batch: list[Task], size: int, failure: Failure | None, seconds: float
+    ) -> None:
+        # A small batch is mostly overhead, and says little about how fast a queue would clear.
+        if seconds and 2 * size >= batch[0].job.runner.max_batch_size:
+            self._learn_pace(batch[0], size, seconds)
+        now = self._loop.clock()
+        for task in batch:
+            self._settle_task(task, failure, now)
+        self._stepping = False
+        self._owner.wake(self)
+
+    def _settle_task(self, task: Task, failure: Failure | None, now: float) -> None:
+        job = task.job
+        if task.call.stream and (progress := job.take_progress()):
+            task.requests[0].report(progress | task.versions)
+        task.running = False
+        if task.deadline <= now:
+            self._owner.expire(task, now)
+        if not task.waiting:
+            return
+        if (failure := failure or job.failure) or job.outputs is not None:
+            self._owner.finish(task, failure, now)
+        else:
+            self.add(task)
+
+    def _learn_pace(self, task: Task, size: int, seconds: float) -> None:
+        if flops := size * task.cost.flops / max(1, task.cost.rows):
+            method = task.call.method
+            self.pace[method] += _PACE_WEIGHT * (seconds / flops - self.pace[method])

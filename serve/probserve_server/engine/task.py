@@ -1,0 +1,32 @@
+"""An admitted job, with the requests that wait for it and the room that it has taken."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from probserve_server.engine.admission import Reservation
+from probserve_server.engine.request import Request
+from probserve_server.models.base import Cost, Job
+from probserve_server.models.calls import Call, Outputs
+
+if TYPE_CHECKING:
+    from probserve_server.engine.scheduler import Scheduler
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    scheduler: "Scheduler"
+    requests: list[Request]
+    """One, or one for each row of a merged call. Those that end early keep their place."""
+    call: Call
+    cost: Cost
+    job: Job
+    reservation: Reservation
+    versions: Outputs
+    """The results that name the model's version, and those of the tables that were read."""
+    deadline: float
+    """The earliest among the requests that still wait."""
+    waiting: int
+    """How many they are."""
+    started: bool = False
+    running: bool = False
+    """Whether its job is in a step, during which nothing else may touch it."""

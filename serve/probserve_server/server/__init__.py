@@ -1,0 +1,1 @@
+"""A whole server: the engine and its transports, built from a configuration, and their life."""

@@ -1,0 +1,125 @@
+"""A server's life, from its parts to its shutdown. Importing this starts TensorFlow."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from probserve_server.errors import FileError, as_failure
+from probserve_server.server.config import ServerConfig
+from probserve_server.server.wiring import Components
+from probserve_server.telemetry.ops import OpsServer
+from probserve_server.transport.sockets import address
+
+try:
+    from uvloop import run as run_loop
+except ImportError:
+    from asyncio import run as run_loop  # type: ignore[assignment]
+
+_log = logging.getLogger(__name__)
+
+# How long a thread may keep Python's lock from another. The default, 5 ms, is ten policy calls.
+_SWITCH_SECONDS = 0.0005
+
+
+class Started(NamedTuple):
+    """A server that has tried all the models that it found at its start."""
+
+    port: int
+    ops_port: int
+    models: list[str]
+    is_ready: bool
+
+
+def run(
+    config: ServerConfig, ops: OpsServer, cleanup: ExitStack, announce: Callable[[Started], None]
+) -> None:
+    """Serves until SIGTERM or SIGINT, then closes `cleanup` and ends the process."""
+
+    async def serve() -> None:
+        await _Server(config, Components(config, cleanup), ops, announce).run(cleanup)
+
+    run_loop(serve())
+
+
+class _Server:
+    def __init__(
+        self,
+        config: ServerConfig,
+        parts: Components,
+        ops: OpsServer,
+        announce: Callable[[Started], None],
+    ) -> None:
+        self._announce = announce
+        self._config = config
+        self._parts = parts
+        self._catalog = parts.catalog
+        self._ready = False
+        self._ops = ops
+        ops.registry = parts.metrics.registry
+        ops.is_ready = lambda: self._ready
+
+    async def run(self, cleanup: ExitStack) -> None:
+        config, parts = self._config, self._parts
+        port = await parts.grpc.start(config.host, config.port)
+        serving = asyncio.create_task(self._load_and_watch(port))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        fields = {"port": port, "ops_port": self._ops.port, "threads": parts.threads}
+        _log.info(
+            "listening on %s, with %d threads",
+            address(config.host, port),
+            parts.threads,
+            extra=fields,
+        )
+        await asyncio.wait([serving])
+        await self._shut_down(config.drain_delay if self._ready else 0)
+        cleanup.close()
+        if not serving.cancelled() and isinstance(error := serving.exception(), Exception):
+            print(f"Error: {as_failure(error)}", file=sys.stderr, flush=True)
+        # The exit must not wait for a load or a step that is under way.
+        os._exit(0 if serving.cancelled() else 1)
+
+    async def _load_and_watch(self, port: int) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # TensorFlow's modules live for good, and a collection that walked them would stall calls.
+        gc.collect()
+        gc.freeze()
+        await self._refresh()
+        for name in self._config.named:
+            if not (entry := self._catalog.entry(name)).default:
+                reason = next((failed.error for failed in entry.failed.values()), entry.error)
+                raise FileError(f"--model {name}: {reason}")
+        self._announce(Started(port, self._ops.port, sorted(self._catalog.serving), self._ready))
+        while True:
+            await asyncio.sleep(self._config.poll)
+            try:
+                await self._refresh()
+            except Exception as error:  # A bug here must not stop what is serving.
+                as_failure(error)
+
+    async def _refresh(self) -> None:
+        if self._parts.tokens:
+            await asyncio.to_thread(self._parts.tokens.reload)
+        await self._parts.manager.reconcile()
+        serving = self._catalog.serving
+        if (ready := bool(serving) and serving.issuperset(self._config.required)) != self._ready:
+            self._set_ready(ready)
+
+    def _set_ready(self, ready: bool) -> None:
+        _log.info("ready" if ready else "not ready")
+        self._ready = ready
+        self._parts.metrics.ready.set(ready)
+        self._parts.grpc.set_ready(ready)
+
+    async def _shut_down(self, delay: float) -> None:
+        _log.info("shutting down")
+        self._set_ready(False)
+        await asyncio.sleep(delay)
+        if not await self._parts.grpc.drain(self._config.drain_timeout):
+            _log.warning("--drain-timeout passed; the unfinished calls get UNAVAILABLE")

@@ -1,0 +1,72 @@
+"""A server's parts, put together from its configuration. Importing this starts TensorFlow."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from probserve_server.compute.cores import usable_cores
+from probserve_server.compute.counter import RequestCounter
+from probserve_server.compute.devices import Device, choose_device
+from probserve_server.engine.engine import Engine
+from probserve_server.engine.loop import EventLoop
+from probserve_server.repository.catalog import Catalog
+from probserve_server.repository.loader import Loader
+from probserve_server.repository.manager import ModelManager
+from probserve_server.server.config import ServerConfig
+from probserve_server.telemetry.decision_log import DecisionLog
+from probserve_server.telemetry.instruments import Instruments
+from probserve_server.telemetry.metrics import Metrics
+from probserve_server.transport.grpc.server import GrpcConfig, GrpcServer
+from probserve_server.transport.tls import server_context
+from probserve_server.transport.tokens import Tokens
+
+
+class Components:
+    """Made on the event loop. What must be flushed at the end is added to `cleanup`."""
+
+    def __init__(self, config: ServerConfig, cleanup: ExitStack) -> None:
+        self.threads = config.threads or usable_cores()
+        devices = _devices(config.devices, self.threads)
+        loader = Loader(config.repository, devices, config.limits.max_bundle_bytes)
+        grpc_config = _grpc_config(config)
+        instruments = _instruments(config, self.threads, cleanup)
+        self.tokens = grpc_config.tokens
+        self.metrics = instruments.metrics
+        self.catalog = Catalog()
+        engine = Engine(self.catalog, config.limits, instruments, EventLoop.running())
+        self.manager = ModelManager(self.catalog, loader, engine, self.metrics)
+        self.grpc = GrpcServer(engine, grpc_config)
+
+
+def _grpc_config(config: ServerConfig) -> GrpcConfig:
+    tls = None
+    if config.tls_cert and config.tls_key:
+        tls = server_context(config.tls_cert, config.tls_key, config.tls_client_ca)
+    tokens = Tokens(config.tokens) if config.tokens else None
+    traced = bool(config.otlp_endpoint)
+    return GrpcConfig(config.max_connection_age, config.stall_timeout, tls, tokens, traced)
+
+
+def _instruments(config: ServerConfig, threads: int, cleanup: ExitStack) -> Instruments:
+    counter = RequestCounter(threads)
+    instruments = Instruments(counter, Metrics(counter))
+    if config.tokens:
+        instruments.recorders.append(instruments.record_usage)
+    if config.otlp_endpoint:
+        from probserve_server.telemetry.traces import Traces
+
+        traces = Traces(config.otlp_endpoint)
+        instruments.recorders.append(traces.record)
+        cleanup.callback(traces.close)
+    if config.decision_log:
+        sizes = config.decision_log_bytes, config.decision_log_files
+        decisions = DecisionLog(config.decision_log, *sizes, instruments.metrics)
+        instruments.recorders.append(decisions.record)
+        cleanup.callback(decisions.close)
+    return instruments
+
+
+def _devices(choices: tuple[str, ...], threads: int) -> Callable[[str], Device]:
+    """Each model's device, from flags such as `cpu` and `lm=gpu:1`."""
+    names = {"": "auto"} | {c.rpartition("=")[0]: c.rpartition("=")[2] for c in choices}
+    devices = {model: choose_device(name, threads) for model, name in names.items()}
+    return lambda model: devices.get(model, devices[""])

@@ -1,0 +1,116 @@
+"""Requests into calls, and results into responses. Fields map to options and results by name."""
+
+from typing import Any
+
+import numpy as np
+
+from probserve import tensors
+from probserve.v1 import data_pb2
+from probserve_server.engine.limits import Limits
+from probserve_server.errors import InvalidField
+from probserve_server.models.calls import (
+    Array,
+    Call,
+    Columns,
+    Outputs,
+    Payload,
+    TableRows,
+    Texts,
+    TokenIds,
+)
+
+
+def read_call(method: str, request: Any, limits: Limits) -> tuple[Call, bool]:
+    """The call, and whether its results are to be sent as bytes."""
+    reader = _Reader(limits)
+    options = {}
+    for field, value in request.ListFields():
+        name, form = field.name, type(value)
+        if form is data_pb2.Payload:
+            value = reader.payload(name, value)
+        elif form is data_pb2.Tensor:
+            value = reader.tensor(name, value)
+        elif field.is_repeated:
+            value = reader.rows(value)
+        options[name] = value
+    raw = options.pop("raw_results", False) or reader.saw_bytes
+    model, values, given = (
+        options.pop("model", ""),
+        options.pop("values", None),
+        options.pop("given", None),
+    )
+    return Call(model, method, values, given, options, reader.size, False, reader.table_rows), raw
+
+
+def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:
+    for name, value in outputs.items():
+        form = type(value)
+        if form is np.ndarray:
+            field = getattr(response, name)
+            tensors.write(field.tensor if name == "values" else field, value, raw)
+        elif form is Texts:
+            getattr(response, name).texts.rows.extend(value)
+        elif form is list:
+            add = getattr(response, name).add
+            for row in value:
+                tensors.write(add(), row, raw)
+        else:
+            setattr(response, name, value)
+
+
+class _Reader:
+    """Reads one request's data, and notes its form and its size in bytes.
+
+    Rows are counted before they become Python objects, which take many times their size.
+    """
+
+    saw_bytes = False
+    size = 0
+    table_rows: dict[str, TableRows] | None = None
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def rows(self, repeated: Any) -> list[Any]:
+        self._limits.check_rows(len(repeated))
+        return repeated[:]  # type: ignore[no-any-return]
+
+    def payload(self, field: str, payload: data_pb2.Payload) -> Payload | None:
+        form = payload.WhichOneof("form")
+        if form == "tensor":
+            return self.tensor(field, payload.tensor)
+        self.size += payload.ByteSize()
+        if form == "texts":
+            return Texts(self.rows(payload.texts.rows))
+        if form == "token_ids":
+            ids = [row.ids for row in self.rows(payload.token_ids.rows)]
+            self._limits.check_rows(sum(map(len, ids)), "tokens")
+            return TokenIds(row[:] for row in ids)
+        if form == "columns":
+            cells = [
+                (column.name, self._column(field, column)) for column in payload.columns.columns
+            ]
+            return Columns(cells, payload.columns.ordered)
+        if form == "table_rows":
+            rows = payload.table_rows
+            named = TableRows(rows.table, rows.array, self.rows(rows.indices), self.rows(rows.keys))
+            self.table_rows = (self.table_rows or {}) | {field: named}
+            return None
+        raise InvalidField(
+            field, "is empty; expected a tensor, texts, token_ids, columns or table_rows"
+        )
+
+    def tensor(self, field: str, tensor: data_pb2.Tensor, what: str = "the tensor") -> Array:
+        try:
+            array = tensors.read(tensor)
+        except ValueError as error:
+            raise InvalidField(field, f"{what} {error}") from None
+        self.size += array.nbytes
+        # Only an array that was read from bytes shares their read-only memory.
+        self.saw_bytes |= not array.flags.writeable
+        return array
+
+    def _column(self, field: str, column: data_pb2.Columns.Column) -> Array | Texts:
+        if column.HasField("labels"):
+            return Texts(self.rows(column.labels.rows))
+        return self.tensor(field, column.tensor, f"the tensor of column {column.name[:130]!r}")

@@ -1,0 +1,1 @@
+"""The gRPC server. Everything here belongs to the event loop."""

@@ -1,0 +1,131 @@
+"""One client's connection: its RPCs, its share of the memory, and its time limits."""
+
+import asyncio
+import random
+from typing import TYPE_CHECKING, cast
+
+from probserve_server.engine.memory import Account
+from probserve_server.errors import Expired, Failure, Unimplemented
+from probserve_server.transport.grpc import metadata
+from probserve_server.transport.grpc.http2 import frames
+from probserve_server.transport.grpc.http2.connection import Connection
+from probserve_server.transport.grpc.http2.stream import Stream
+from probserve_server.transport.grpc.metadata import RequestHead
+from probserve_server.transport.grpc.rpc import Rpc
+
+if TYPE_CHECKING:
+    from probserve_server.transport.grpc.server import GrpcServer
+
+_RPC_BYTES = 1024  # The objects that stand for an open RPC, less the text of its headers.
+_PROGRESS_BYTES = 64 << 10
+"""A transfer has stalled if less than this moves in --stall-timeout."""
+
+
+class GrpcConnection(Connection[RequestHead]):
+    def __init__(self, server: "GrpcServer") -> None:
+        super().__init__()
+        self.server = server
+        self.account = Account(server.engine.admission.memory)
+        self.buffers = Account(server.buffers)
+        self.backlog = 0
+        """That of all its RPCs."""
+        # Connections that were made together must not all be replaced together.
+        self._retires = self.now + server.config.max_connection_age * random.uniform(0.9, 1.1)
+        self._last_used = self.now
+        self._transfers: dict[Rpc, tuple[int, float]] = {}
+        """For each RPC that waits for its caller: its progress, and when that last rose enough."""
+
+    def interpret(self, headers: dict[bytes, bytes]) -> RequestHead:
+        return metadata.read_head(headers)
+
+    def open_stream(self, stream_id: int, head: RequestHead) -> None:
+        method = self.server.methods.get(head.path)
+        if method is None or not head.is_grpc:
+            self._turn_away(stream_id, head)
+        elif self.buffers.take(_footprint(head)):
+            rpc = self.streams[stream_id] = Rpc(self, stream_id, head, method)
+            rpc.start()
+        else:
+            self.write(frames.number(frames.RST_STREAM, stream_id, frames.REFUSED_STREAM))
+
+    def forget(self, stream: Stream) -> None:
+        super().forget(stream)
+        self.buffers.release(_footprint(cast(Rpc, stream).head))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.server.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.server.connections.discard(self)
+        self._transfers.clear()
+
+    @property
+    def rpcs(self) -> list[Rpc]:
+        return cast(list[Rpc], list(self.streams.values()))
+
+    def out_of_memory(self) -> Failure:
+        return self.server.engine.admission.out_of_memory(self.account)
+
+    def check_clocks(self, now: float) -> None:
+        """Called a few times a second."""
+        transfers, self._transfers = self._transfers, {}
+        for rpc in self.rpcs:
+            if now >= rpc.deadline:
+                rpc.abort(Expired())
+            elif (progress := self._progress(rpc)) is not None:
+                self._check_transfer(rpc, progress, transfers.get(rpc), now)
+        self._check_age(now)
+
+    def _progress(self, rpc: Rpc) -> int | None:
+        """A count of bytes that rises while the caller does its part; None if it has none to do.
+
+        RPCs take turns on their connection, so one that is in line is judged by all of them.
+        """
+        if rpc.backlog:
+            return rpc.sent if rpc.send_window <= 0 else self.sent
+        if not rpc.wants_messages:
+            return None
+        if rpc.is_waiting:
+            return None if rpc.method.streams_requests and rpc.is_congested else 0
+        is_idle = rpc.method.streams_requests and not (rpc.inbox and rpc.inbox.data)
+        return None if is_idle else self.received
+
+    def _check_transfer(
+        self, rpc: Rpc, progress: int, last: tuple[int, float] | None, now: float
+    ) -> None:
+        # A different kind of progress shows as a jump in either direction.
+        if last is None or abs(progress - last[0]) >= _PROGRESS_BYTES:
+            self._transfers[rpc] = (progress, now)
+        elif now - last[1] < self.server.config.stall_timeout:
+            self._transfers[rpc] = last
+        elif rpc.is_waiting and not rpc.backlog:
+            rpc.abort(self.out_of_memory())
+        else:
+            rpc.abort(self.server.stalled(reading=rpc.backlog > 0))
+
+    def _check_age(self, now: float) -> None:
+        patience = self.server.config.stall_timeout
+        if self.streams or not self.is_leaving:
+            self._last_used = now
+        if now >= self._retires + patience:
+            self.stop_taking_streams()
+        elif now >= self._retires:
+            self.go_away()
+        # The client closes first if it can. Data that reached a closed socket would reset the
+        # connection, and that could lose answers which the client has not yet read.
+        if now - self._last_used > patience:
+            self.transport.abort()
+
+    def _turn_away(self, stream_id: int, head: RequestHead) -> None:
+        block = metadata.NOT_GRPC
+        if head.is_grpc:
+            failure = Unimplemented(f"there is no method {head.path[:200]!r}")
+            block = metadata.RESPONSE + metadata.error_trailers(failure)
+        self.write_headers(stream_id, block, frames.END_STREAM)
+        self.write(frames.number(frames.RST_STREAM, stream_id, frames.NO_ERROR))
+
+
+def _footprint(head: RequestHead) -> int:
+    return _RPC_BYTES + len(head.authorization) + len(head.traceparent) + len(head.encoding)

@@ -1,0 +1,99 @@
+"""An RPC's request bytes on their way to becoming messages, and the memory that they take."""
+
+import zlib
+from typing import TYPE_CHECKING
+
+from probserve_server.errors import InvalidInput, Unimplemented
+from probserve_server.transport.grpc.http2.stream import WINDOW
+
+if TYPE_CHECKING:
+    from probserve_server.transport.grpc.rpc import Rpc
+
+PREFIX_BYTES = 5
+"""Before each message: whether it is compressed, and its length."""
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+
+
+class Inbox:
+    """A message is *reserved* in the caller's account before the client may send most of it.
+
+    What the client sends unasked, which is at most one window, is charged to its connection's
+    buffers instead.
+    """
+
+    def __init__(self, rpc: "Rpc") -> None:
+        self._rpc = rpc
+        self.data = bytearray()
+        self.reserved = 0
+        self._buffered = 0
+        self._in_use = 0
+
+    def next_message(self) -> bytes | bytearray | None:
+        """The next message if it is whole. It stays charged until `message_done`."""
+        size = self._announced()
+        if not size or len(self.data) < size:
+            return None
+        compressed, message = self.data[0], self.data[PREFIX_BYTES:size]
+        del self.data[:size]
+        whole = self._inflate(message) if compressed else message
+        self._in_use = len(whole)
+        return whole
+
+    def message_done(self) -> None:
+        self._rpc.connection.account.release(self.reserved)
+        self.reserved = self._in_use = 0
+
+    def reserve(self) -> bool:
+        """Makes room for the message that has begun. False if it must wait for that."""
+        if not self.reserved and (size := self._announced()):
+            if not self._rpc.connection.account.take(size):
+                return False
+            self.reserved = size
+        return True
+
+    def settle(self) -> None:
+        """Charges what is not reserved, and lets the client send what there is room for."""
+        rpc, held = self._rpc, len(self.data) + self._in_use
+        unasked = max(0, held - self.reserved)
+        if unasked <= self._buffered:
+            rpc.connection.buffers.release(self._buffered - unasked)
+        elif not rpc.connection.buffers.take(unasked - self._buffered):
+            raise rpc.connection.out_of_memory()
+        self._buffered = unasked
+        more = WINDOW + self.reserved - held - rpc.receive_window
+        # Small grants are put off, unless the reserved message could not arrive without one.
+        if not rpc.request_ended and (
+            more >= WINDOW // 2 or self.reserved - held > rpc.receive_window
+        ):
+            rpc.grant(more)
+
+    def discard(self) -> None:
+        self.message_done()
+        self._rpc.connection.buffers.release(self._buffered)
+        self._buffered = 0
+        self.data.clear()
+
+    def _announced(self) -> int:
+        """The next message's size with its prefix, or 0 if that is not known yet."""
+        if len(self.data) < PREFIX_BYTES:
+            return 0
+        size = int.from_bytes(self.data[1:PREFIX_BYTES])
+        self._rpc.check_size(size)
+        return PREFIX_BYTES + size
+
+    def _inflate(self, message: bytearray) -> bytes:
+        encoding = self._rpc.head.encoding
+        if encoding in ("", "identity"):
+            raise InvalidInput("the request is compressed, but `grpc-encoding` does not say how")
+        if encoding not in _WINDOW_BITS:
+            raise Unimplemented(f"unknown compression {encoding[:40]!r}; expected gzip or deflate")
+        inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
+        try:
+            whole = inflater.decompress(message, self._rpc.method.max_bytes + 1)
+        except zlib.error:
+            raise InvalidInput(f"the request is not valid {encoding}") from None
+        self._rpc.check_size(len(whole))
+        if not inflater.eof:
+            raise InvalidInput(f"the request's {encoding} data is cut short")
+        return whole
