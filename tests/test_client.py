@@ -2,9 +2,13 @@
 
 import asyncio
 import dataclasses
+import pickle
+import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,9 +17,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from probserve import AsyncClient, Client, Error, ScoreResult
+from probserve import AsyncClient, Client, Error, ScoreResult, TableRows
+from probserve.v1 import errors_pb2
+from probserve.v1 import inference_pb2 as pb
 from tests.support.cases import assert_near
-from tests.support.server import wait_for
+from tests.support.server import Server, wait_for
+from tests.support.stand_in import stand_in
 from tests.support.synthetic import MIXTURES
 
 LONG = {"n": 100_000, "max_tokens": 1}
@@ -130,32 +137,27 @@ def test_results_print_a_line_for_each_field_and_stay_short(client):
 
 
 def test_a_call_carries_its_trace_context():
-    """The listener has no `Multiplex`, so a call that succeeds went as a unary RPC."""
+    """The stand-in has no `Multiplex`, so a call that succeeds went as a unary RPC."""
     context, seen = f"00-{'ab' * 16}-{'cd' * 8}-01", []
 
     def sample(_, rpc):
         seen.append(dict(rpc.invocation_metadata())["traceparent"])
-        return b""
+        return pb.SampleResponse()
 
     async def asynchronous():
         async with AsyncClient(address, traceparent=lambda: context) as shared:
             await shared.sample("iris")
 
-    methods = {"Sample": grpc.unary_unary_rpc_method_handler(sample)}
-    service = grpc.method_handlers_generic_handler("probserve.v1.InferenceService", methods)
-    listener = grpc.server(ThreadPoolExecutor(1), [service])
-    address = f"127.0.0.1:{listener.add_insecure_port('127.0.0.1:0')}"
-    listener.start()
-    try:
+    with (
+        stand_in(Sample=sample) as address,
+        Client(address, traceparent=lambda: current) as traced,
+    ):
         asyncio.run(asynchronous())
-        with Client(address, traceparent=lambda: current) as traced:
-            current = context
-            traced.sample("policy", np.zeros(4))
-            current = "00-\n"
-            with pytest.raises(Error, match="traceparent: got"):
-                traced.sample("iris")
-    finally:
-        listener.stop(None)
+        current = context
+        traced.sample("policy", np.zeros(4))
+        current = "00-\n"
+        with pytest.raises(Error, match="traceparent: got"):
+            traced.sample("iris")
     assert seen == [context] * 2
 
 
@@ -209,18 +211,21 @@ def test_a_timeout_ends_the_call_on_both_sides(server, multiplex):
             with pytest.raises(Error) as caught:
                 call()
             assert caught.value.code is grpc.StatusCode.DEADLINE_EXCEEDED
+            assert caught.value.reason == "DEADLINE_EXCEEDED"
         assert blocking.sample("iris").version == 1
     wait_for(lambda: dropped() == before + 2)
 
 
 def test_closing_fails_waiting_and_later_calls(server, multiplex):
-    blocking = Client(server.address, multiplex=multiplex)
+    """The first call is alone, and the second is not."""
+    blocking = Client(server.address, multiplex=multiplex, retry_for=0)
     before = blocking.stats().requests
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(blocking.sample, "wide-lm", **LONG)
+    with ThreadPoolExecutor(2) as pool:
+        waiting = [pool.submit(blocking.sample, "wide-lm", **LONG) for _ in range(2)]
         wait_for(lambda: blocking.stats().requests > before)
         blocking.close()
-        assert waiting.exception(30).code is grpc.StatusCode.CANCELLED
+        for error in (call.exception(30) for call in waiting):
+            assert (error.code, error.reason) == (grpc.StatusCode.CANCELLED, "CANCELLED")
     with pytest.raises(Error, match="closed"):
         blocking.sample("iris")
 
@@ -301,3 +306,223 @@ def test_stacked_calls_get_what_each_would_alone(server, client):
         assert vars(result).keys() == alone.keys()
         for name, value in alone.items():
             assert_near(getattr(result, name), value, 1e-4)
+
+
+def failure_of(call):
+    with pytest.raises(Error) as caught:
+        call()
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "reason", "details"),
+    [
+        ("sample", ("nope",), "MODEL_NOT_FOUND", {}),
+        ("sample", ("iris:9",), "VERSION_NOT_FOUND", {}),
+        ("responsibilities", ("policy", np.zeros(4)), "UNSUPPORTED_METHOD", {}),
+        (
+            "score",
+            ("iris", [[0] * 4, [0, np.inf, 0, 0]]),
+            "INVALID_INPUT",
+            {"field": "values", "row": 1},
+        ),
+        ("score", ("iris", [[0.5] * 4, [0.5]]), "INVALID_INPUT", {"field": "values", "row": 1}),
+        ("sample", ("iris", b"bytes"), "INVALID_INPUT", {"field": "given"}),
+        ("sample", ("iris", TableRows("t", indices=[0.5])), "INVALID_INPUT", {"field": "given"}),
+        ("sample", (3,), "INVALID_INPUT", {"field": "model"}),
+    ],
+)
+def test_an_error_gives_its_cause_as_data(server, multiplex, method, arguments, reason, details):
+    async def asynchronous():
+        async with AsyncClient(server.address, multiplex=multiplex) as shared:
+            await getattr(shared, method)(*arguments)
+
+    with Client(server.address, multiplex=multiplex) as blocking:
+        for call in (
+            lambda: getattr(blocking, method)(*arguments),
+            lambda: asyncio.run(asynchronous()),
+        ):
+            error = failure_of(call)
+            assert (type(error), error.reason, error.details) == (Error, reason, details)
+
+
+def test_a_refused_stream_names_the_limit(server):
+    with Client(server.address, split=False) as whole:
+        error = failure_of(lambda: list(whole.stream_sample("lm", n=2000, max_tokens=60)))
+    assert error.reason == "CALL_TOO_LARGE"
+    assert error.details.pop("size") >= 120_000
+    assert error.details == {"unit": "tokens", "limit": 100_000, "flag": "--max-call-rows"}
+
+
+def test_an_error_can_be_made_and_pickled():
+    plain = Error(grpc.StatusCode.NOT_FOUND, "gone")
+    assert (str(plain), plain.reason, plain.details) == ("NOT_FOUND: gone", "", {})
+    for error in (plain, Error(plain.code, "gone", "KEY_NOT_FOUND", {"row": 3})):
+        assert vars(pickle.loads(pickle.dumps(error))) == vars(error)
+
+
+def status_with(domain, **metadata):
+    info = errors_pb2.ErrorInfo(reason="ODD", domain=domain, metadata=metadata)
+    detail = {"type_url": "type.googleapis.com/google.rpc.ErrorInfo"}
+    status = errors_pb2.Status(details=[{}, {**detail, "value": info.SerializeToString()}])
+    return status.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("trailer", "reason", "details"),
+    [
+        (b"\xff\xff", "", {}),
+        (status_with("a proxy", row="3"), "", {}),
+        (status_with("probserve", row="x", size="7", new="7"), "ODD", {"size": 7, "new": "7"}),
+    ],
+)
+def test_odd_details_do_not_hide_the_error(trailer, reason, details):
+    def sample(_, rpc):
+        rpc.set_trailing_metadata([("grpc-status-details-bin", trailer)])
+        rpc.abort(grpc.StatusCode.ABORTED, "no")
+
+    with stand_in(Sample=sample) as address, Client(address) as blocking:
+        error = failure_of(lambda: blocking.sample("iris"))
+    assert (str(error), error.reason, error.details) == ("ABORTED: no", reason, details)
+
+
+def test_an_option_is_checked_whatever_equal_value_came_before(client):
+    client.sample("policy", np.zeros(4), greedy=True)
+    error = failure_of(lambda: client.sample("policy", np.zeros(4), greedy=1.0))
+    assert (error.reason, error.details) == ("INVALID_INPUT", {"field": "greedy"})
+
+
+def test_a_stack_may_be_answered_in_several_runs():
+    def multiplex(messages, _):
+        for message in messages:
+            (call,) = message.calls
+            rows = np.frombuffer(call.score.values.tensor.data)
+            for start, stop in ((6, 10), (0, 1), (3, 6)):
+                answer = {"log_prob": {"dtype": "DATA_TYPE_FLOAT64"}, "version": start + 1}
+                answer["log_prob"]["data"] = rows[start:stop].tobytes()
+                reply = {"id": call.id + start, "count": stop - start, "score": answer}
+                yield pb.MultiplexResponse(replies=[reply])
+            error = {"code": 3, "info": {"reason": "INVALID_INPUT"}}
+            yield pb.MultiplexResponse(replies=[{"id": call.id + 1, "count": 2, "error": error}])
+
+    async def together(address):
+        async with AsyncClient(address, timeout=30) as shared:
+            calls = (shared.score("m", [float(index)]) for index in range(10))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    with stand_in(Multiplex=multiplex) as address:
+        outcomes = asyncio.run(together(address))
+    first, failed, rest = outcomes[0], outcomes[1:3], outcomes[3:]
+    assert [error.reason for error in failed] == ["INVALID_INPUT"] * 2
+    assert [result.log_prob.item() for result in (first, *rest)] == [0, *range(3, 10)]
+    assert [result.version for result in rest] == [4] * 3 + [7] * 4
+    assert all(result.log_prob.flags.writeable for result in (first, *rest))
+
+
+def test_a_retry_sends_the_row_and_the_seed_of_the_first_try():
+    row, seen = np.zeros(4), []
+
+    def sample(request, rpc):
+        seen.append(request)
+        row[:] = 1
+        return pb.SampleResponse() if seen[1:] else rpc.abort(grpc.StatusCode.UNAVAILABLE, "")
+
+    with stand_in(Sample=sample) as address, Client(address) as blocking:
+        assert blocking.sample("m", row).seed == seen[0].seed
+    assert seen == [seen[0]] * 2
+
+
+def test_a_lone_blocking_call_is_a_unary_rpc_and_those_beside_it_share_a_stream():
+    running, answered = threading.Event(), threading.Event()
+
+    def sample(*_):
+        running.set()
+        answered.wait(30)
+        return pb.SampleResponse(version=1)
+
+    def multiplex(messages, _):
+        for message in messages:
+            replies = [{"id": call.id, "sample": {"version": 2}} for call in message.calls]
+            yield pb.MultiplexResponse(replies=replies)
+
+    with (
+        stand_in(Sample=sample, Multiplex=multiplex) as address,
+        Client(address) as blocking,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        lone = pool.submit(blocking.sample, "m", np.zeros(4))
+        assert running.wait(30)
+        assert blocking.sample("m", np.zeros(4)).version == 2
+        answered.set()
+        assert lone.result().version == blocking.sample("m", np.zeros(4)).version == 1
+
+
+def test_lone_calls_spread_over_replicas():
+    with (
+        stand_in(Sample=lambda *_: pb.SampleResponse(version=1)) as one,
+        stand_in(Sample=lambda *_: pb.SampleResponse(version=2)) as two,
+        Client(f"ipv4:{one},{two}") as blocking,
+    ):
+        wait_for(lambda: {blocking.sample("m", np.zeros(4)).version for _ in range(2)} == {1, 2})
+
+
+def test_ctrl_c_ends_a_lone_call_on_both_sides():
+    running, ended = threading.Event(), threading.Event()
+
+    def sample(_, rpc):
+        rpc.add_callback(ended.set)
+        running.set()
+        ended.wait(60)
+        return pb.SampleResponse()
+
+    code = """if True:
+        import signal, sys, probserve
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        client = probserve.Client(sys.argv[1])
+        try:
+            client.sample("m", [0.5])
+        except KeyboardInterrupt:
+            sys.stdin.read()
+    """
+    with stand_in(Sample=sample) as address:
+        caller = subprocess.Popen([sys.executable, "-c", code, address], stdin=subprocess.PIPE)
+        with caller:
+            assert running.wait(30)
+            caller.send_signal(signal.SIGINT)
+            assert ended.wait(30)
+            assert caller.poll() is None
+    assert caller.returncode == 0
+
+
+def test_a_blocking_stream_outlives_an_event_loop_on_its_thread(client):
+    tokens = client.stream_sample("lm", n=5, seed=2)
+
+    async def begin():
+        return next(tokens)
+
+    found = [asyncio.run(begin()), *tokens]
+    assert len(found) == sum(map(len, client.sample("lm", n=5, seed=2).token_ids))
+
+
+@pytest.mark.slow
+def test_no_call_fails_as_connections_age_out(repository):
+    def call_blocking(multiplex):
+        with Client(server.address, multiplex=multiplex, retry_for=0) as blocking:
+            while time.monotonic() < stop:
+                blocking.sample("m", np.zeros(4))
+
+    async def call_asynchronously(multiplex):
+        async def caller():
+            while time.monotonic() < stop:
+                await shared.sample("m", np.zeros(4))
+
+        async with AsyncClient(server.address, multiplex=multiplex, retry_for=0) as shared:
+            await asyncio.gather(*(caller() for _ in range(8)))
+
+    with Server("--model", f"m={repository / 'policy'}", "--max-connection-age", 0.1) as server:
+        stop = time.monotonic() + 6
+        with ThreadPoolExecutor(10) as pool:
+            callers = [pool.submit(call_blocking, multiplex) for multiplex in (True, False) * 4]
+            for multiplex in (True, False):
+                callers.append(pool.submit(asyncio.run, call_asynchronously(multiplex)))
+        assert [caller.exception() for caller in callers] == [None] * 10

@@ -1,6 +1,7 @@
 """Calls over a server's limits. The reference is the session's server, which takes them whole."""
 
 import asyncio
+import re
 import shutil
 
 import grpc
@@ -8,10 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probserve import AsyncClient, Client, Error, TableRows
+from probserve import AsyncClient, CallLimits, Client, Error, TableRows, tensors
+from probserve.v1 import inference_pb2 as pb
+from probserve.v1.models_pb2 import GetModelResponse
 from tests.support.cases import assert_near
 from tests.support.markers import OBSERVATION, publish_marker
 from tests.support.server import Server, cli, wait_for
+from tests.support.stand_in import stand_in
 
 MODELS = ("small-lm", "pets", "mix-full", "policy", "arm")
 LIMITS = ("--max-call-rows", 200, "--max-message-bytes", 12_000)
@@ -82,7 +86,7 @@ def assert_same(found, wanted):
 def refusal(call):
     with pytest.raises(Error) as caught:
         call()
-    return caught.value.code, caught.value.message
+    return caught.value.code, caught.value.message, caught.value.reason, caught.value.details
 
 
 @pytest.mark.parametrize(("method", "model", "rows", "options"), CALLS.values(), ids=list(CALLS))
@@ -150,6 +154,7 @@ def changed(rows, index, value):
         ("score", "policy", ACTIONS, {"given": OBS[:400]}),
         ("score", "policy", ACTIONS[:400], {"given": OBS}),
         ("score", "policy", ACTIONS, {"given": OBS, "mask": changed(MASK, 300, False)}),
+        ("score", "policy", ACTIONS, {"given": np.full((1, 4), np.nan)}),
         ("score", "small-lm", changed(IDS, 140, [3, 10**6]), {}),
         ("score", "small-lm", TEXTS, {"end": [True] * 151}),
         ("sample", "policy", changed(OBS, 449, np.nan), {"n": 2}),
@@ -167,11 +172,14 @@ def test_a_refusal_reads_as_if_the_call_were_whole(splitting, client, method, mo
         wanted[0],
         wanted[1].partition("; the models")[0],
     )
+    assert found[2:] == wanted[2:]
 
 
 def test_a_row_that_is_too_large_by_itself_is_named(splitting):
-    code, message = refusal(lambda: splitting.score("small-lm", changed(TEXTS, 99, "w3 " * 300)))
-    assert code is grpc.StatusCode.RESOURCE_EXHAUSTED
+    texts = changed(TEXTS, 99, "w3 " * 300)
+    code, message, reason, details = refusal(lambda: splitting.score("small-lm", texts))
+    assert (code, reason) == (grpc.StatusCode.RESOURCE_EXHAUSTED, "CALL_TOO_LARGE")
+    assert (details["row"], details["limit"]) == (99, 200)
     assert message.startswith("row 99 alone:")
     assert "--max-call-rows" in message
 
@@ -186,6 +194,93 @@ def test_a_client_is_refused_only_once(strict, splitting):
     assert splitting.stats().requests == requests + 1
     splitting.sample("policy:1", OBS[:300], n=2)
     assert refusals() == before
+
+
+def test_published_limits_spare_the_refusal(strict, splitting):
+    def refusals():
+        return strict.metric("probserve_errors_total", code="ResourceExhausted")
+
+    before = refusals()
+    with Client(strict.address) as fresh:
+        assert len(fresh.sample("policy", OBS[0], n=10_001).actions) == 10_001
+    assert splitting.model("policy").limits == CallLimits(180, 12_000, 11_000)
+    splitting.sample("policy", OBS[:300])
+    assert refusals() == before
+
+
+def test_only_the_first_large_call_asks_for_the_limits(server):
+    def lookups():
+        return server.metric("grpc_server_started_total", grpc_method="GetModel")
+
+    with Client(server.address) as fresh:
+        before = lookups()
+        fresh.score("iris", np.zeros((1000, 4)))
+        fresh.sample("small-lm", TEXTS, max_tokens=2)
+        assert lookups() == before
+        requests = fresh.stats().requests
+        for _ in range(3):
+            fresh.score("iris", np.zeros((60_000, 4)))
+        assert (lookups(), fresh.stats().requests) == (before + 1, requests + 3)
+
+
+class Reticent:
+    """A server that publishes no limits, and gives no reason when `admits(rows)` is false."""
+
+    def __init__(self, admits):
+        self.admits, self.calls, self.lookups = admits, [], 0
+
+    def serve(self):
+        return stand_in(Score=self._score, GetModel=self._get_model)
+
+    def _score(self, request, rpc):
+        rows = np.atleast_2d(tensors.read(request.values.tensor))
+        self.calls.append(len(rows))
+        if not self.admits(len(rows)):
+            rpc.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "1 rows; the limit is 1")
+        if np.isnan(rows).any():
+            rpc.abort(grpc.StatusCode.INVALID_ARGUMENT, f"row {np.isnan(rows[:, 0]).argmax()}")
+        response = pb.ScoreResponse(version=1)
+        tensors.write(response.log_prob, rows[:, 0])
+        return response
+
+    def _get_model(self, *_):
+        self.lookups += 1
+        version = {"version": 1, "state": "VERSION_STATE_SERVING", "values": {"width": 4}}
+        return GetModelResponse(model={"name": "m", "default_version": 1, "versions": [version]})
+
+
+def test_a_refusal_without_a_reason_is_met_by_halving():
+    reticent = Reticent(lambda rows: rows <= 60)
+    with reticent.serve() as address, Client(address) as caller:
+        assert caller.score("m", OBS).log_prob.tolist() == OBS[:, 0].tolist()
+        assert len(reticent.calls) <= 14
+        message = refusal(lambda: caller.score("m", changed(OBS, 400, np.nan)))[1]
+        assert sum(map(int, re.findall(r"row (\d+)", message))) == 400
+
+        reticent.admits, reticent.calls = bool, []
+        caller.score("m", OBS)
+        assert reticent.calls == [450]
+
+
+@pytest.mark.parametrize(
+    ("room", "most_calls"),
+    [([0] * 99, 2), ([1] * 99, 10), ([250, 250, 250] + [0] * 99, 5)],
+    ids=["full", "all but full", "filling"],
+)
+def test_a_full_queue_without_a_reason_gets_few_calls(room, most_calls):
+    reticent = Reticent(lambda rows: rows <= room[len(reticent.calls) - 1])
+    with reticent.serve() as address, Client(address) as caller:
+        code = refusal(lambda: caller.score("m", np.tile(OBS, (1 if room[0] > 1 else 9, 1))))[0]
+    assert code is grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert len(reticent.calls) <= most_calls
+
+
+def test_a_full_queue_without_a_reason_gets_each_row_once():
+    reticent = Reticent(lambda _: False)
+    with reticent.serve() as address, Client(address) as caller:
+        for row in OBS[:20]:
+            refusal(lambda row=row: caller.score("m", row))
+    assert (len(reticent.calls), reticent.lookups) == (20, 1)
 
 
 def test_the_clients_own_limit_splits_requests_and_answers(server, client):
@@ -256,7 +351,8 @@ def test_rows_of_a_table(strict, splitting, client):
     texts = splitting.score("small-lm", TableRows("states", "text", indices=range(150)))
     assert_near(texts.log_prob, client.score("small-lm", [f"{t} w2" for t in TEXTS]).log_prob, 1e-4)
     strangers = TableRows("states", "state", keys=changed(keys, 333, "nobody"))
-    code, message = refusal(lambda: splitting.sample("policy", strangers))
+    code, message, *cause = refusal(lambda: splitting.sample("policy", strangers))
+    assert cause == ["KEY_NOT_FOUND", {"field": "given", "row": 333}]
     assert (code, message[:30]) == (grpc.StatusCode.NOT_FOUND, "given: row 333 names the key '")
 
 

@@ -4,6 +4,7 @@ from probserve._async_client import AsyncClient
 from probserve._channel import Tls
 from probserve._client import Client
 from probserve._descriptions import (
+    CallLimits,
     ColumnShape,
     ModelInfo,
     Provenance,
@@ -18,6 +19,7 @@ from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult
 
 __all__ = [
     "AsyncClient",
+    "CallLimits",
     "Client",
     "ColumnShape",
     "Error",

@@ -11,6 +11,7 @@ from probserve._errors import invalid
 
 DEFAULT_ADDRESS = "localhost:50051"
 MAX_MESSAGE_BYTES = 64 << 20
+_HEADER_BYTES = 1 << 16
 
 Metadata = tuple[tuple[str, str], ...]
 
@@ -47,13 +48,16 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
         ("grpc.dns_min_time_between_resolutions_ms", 1000),
         ("grpc.keepalive_time_ms", 30_000),
         ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_retries", 0),
+        # With no retry policy, gRPC sends again only what the server never saw, such as a call
+        # that was starting as its connection aged out. It must still hold the request by then.
+        ("grpc.enable_retries", 1),
+        ("grpc.per_rpc_retry_buffer_size", min(max_message_bytes + _HEADER_BYTES, 2**31 - 1)),
     ]
     if not tls:
         return api.insecure_channel(address, options)
     files = Tls() if tls is True else tls
     if bool(files.cert) != bool(files.key):
-        raise invalid("tls: a client's certificate and its key go together")
+        raise invalid("tls: a client's certificate and its key go together", "tls")
     if files.server_name:
         options.append(("grpc.ssl_target_name_override", files.server_name))
     pems = (Path(path).read_bytes() if path else None for path in (files.ca, files.key, files.cert))
@@ -63,5 +67,5 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
 def metadata(token: str | None) -> Metadata:
     token = (token or "").strip()  # One that was read from a file ends in a newline.
     if not (token.isascii() and token.isprintable()):
-        raise invalid("token: expected printable ASCII")
+        raise invalid("token: expected printable ASCII", "token")
     return (("authorization", f"Bearer {token}"),) if token else ()

@@ -1,41 +1,28 @@
 """The blocking client."""
 
-import threading
-import time
-from collections.abc import Generator
-from contextlib import closing
-from typing import Any, Self, Unpack
+import sys
+from collections.abc import AsyncGenerator, Coroutine, Generator
+from typing import Any, Self, TypeVar, Unpack
 
-import grpc
-
-from probserve import _channel, _descriptions, _errors, _requests, _results
 from probserve._base import BaseClient
+from probserve._blocking_transport import BlockingTransport
+from probserve._decoding import build
 from probserve._descriptions import ModelInfo, Stats
-from probserve._errors import Error, TooLarge
+from probserve._encoding import SampleOptions, ScoreOptions
 from probserve._payloads import Rows
-from probserve._requests import RPCS, Question, SampleOptions, ScoreOptions
+from probserve._requests import Request
 from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
-from probserve._retry import Attempts
-from probserve._streams import Streams
-from probserve.v1 import inference_pb2_grpc, models_pb2
-from probserve.v1.inference_pb2 import StreamSampleRequest
+
+T = TypeVar("T")
 
 
-class _Connection:
-    def __init__(self, channel: Any, metadata: Any) -> None:
-        self.channel = channel
-        self.stub: Any = inference_pb2_grpc.InferenceServiceStub(channel)  # type: ignore[no-untyped-call]
-        self.streams = Streams(lambda messages: self.stub.Multiplex(messages, metadata=metadata))
-
-
-class Client(BaseClient):
+class Client(BaseClient[BlockingTransport]):
     """Calls a probserve server. One client may be shared by any number of threads.
 
     A model is named as `name`, `name:3` or `name:label`. A failed call raises `Error`.
     """
 
-    _connection: _Connection | None = None
-    _connecting = threading.Lock()
+    _transport_type = BlockingTransport
 
     def score(
         self,
@@ -47,8 +34,8 @@ class Client(BaseClient):
         **options: Unpack[ScoreOptions],
     ) -> ScoreResult:
         """log p(values | given). `given` has one row per value, or one row for all."""
-        question = Question("score", model, values, given, options)
-        return _results.build(ScoreResult, self._answer(question, timeout))
+        request = Request("score", model, values, given, options)
+        return build(ScoreResult, _run(self._dispatcher.call(request, timeout)))
 
     def sample(
         self,
@@ -59,18 +46,17 @@ class Client(BaseClient):
         **options: Unpack[SampleOptions],
     ) -> SampleResult:
         """Draws `n` values for each row of `given`."""
-        question = Question("sample", model, None, given, options)
-        found = self._answer(question, timeout)
-        found["seed"] = int(question.seed or 0)
-        return _results.build(SampleResult, found)
+        request = Request("sample", model, None, given, options)
+        found = _run(self._dispatcher.call(request, timeout))
+        found["seed"] = request.seed
+        return build(SampleResult, found)
 
     def responsibilities(
         self, model: str, values: Rows, *, impute: bool = False, timeout: float | None = None
     ) -> ResponsibilitiesResult:
         """p(component | row) under a mixture. `impute` also fills each row's gaps."""
-        question = Question("responsibilities", model, values, None, {"impute": impute})
-        found = self._answer(question, timeout)
-        return _results.build(ResponsibilitiesResult, found)
+        request = Request("responsibilities", model, values, None, {"impute": impute})
+        return build(ResponsibilitiesResult, _run(self._dispatcher.call(request, timeout)))
 
     def stream_sample(
         self,
@@ -81,45 +67,24 @@ class Client(BaseClient):
         **options: Unpack[SampleOptions],
     ) -> Generator[Token, None, None]:
         """Yields the tokens of `sample` as they are made. Closing the iterator cancels the call."""
-        question = Question("sample", model, None, given, options)
-        attempts = self._attempts(timeout)
-        if (split := self._split_ahead(question)) is None:
-            try:
-                with closing(self._stream(question, attempts)) as tokens:
-                    yield from tokens
-                return
-            except TooLarge as refusal:
-                split = self._split_after(question, refusal)
-        while not split.done:
-            with split.recovering():
-                if split.needs_model:
-                    split.plan(self.model(split.model, timeout=attempts.remaining()))
-                with closing(self._stream(split.next_piece(), attempts.anew())) as tokens:
-                    for token in tokens:
-                        yield split.place(token)
-                split.accept({})
+        request = Request("sample", model, None, given, options)
+        yield from _iterate(self._dispatcher.stream(request, timeout))
 
     def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         """Every model, by name."""
-        response = self._ask("ListModels", models_pb2.ListModelsRequest(), self._attempts(timeout))
-        return [_descriptions.read_model(model) for model in response.models]
+        return _run(self._dispatcher.models(timeout))
 
     def model(self, model: str, *, timeout: float | None = None) -> ModelInfo:
         """One model; `name:3` or `name:label` keeps that version alone."""
-        response = self._ask("GetModel", _requests.get_model(model), self._attempts(timeout))
-        return _descriptions.read_model(response.model)
+        return _run(self._dispatcher.model(model, timeout))
 
     def stats(self, *, timeout: float | None = None) -> Stats:
         """The request counts of the replica that answers."""
-        response = self._ask("GetStats", models_pb2.GetStatsRequest(), self._attempts(timeout))
-        return _descriptions.read_stats(response)
+        return _run(self._dispatcher.stats(timeout))
 
     def close(self) -> None:
         """Disconnects. Unanswered calls fail with CANCELLED."""
-        with self._connecting:
-            self._closed = True
-        if self._connection is not None:
-            self._connection.channel.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -127,67 +92,29 @@ class Client(BaseClient):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _answer(self, question: Question, timeout: float | None) -> Any:
-        """The call's results by name. It goes whole if it can, and otherwise piece by piece."""
-        attempts, rpc = self._attempts(timeout), RPCS[question.method]
-        if (split := self._split_ahead(question)) is None:
-            try:
-                return self._ask(rpc, question, attempts)
-            except TooLarge as refusal:
-                split = self._split_after(question, refusal)
-        while not split.done:
-            with split.recovering():
-                if split.needs_model:
-                    split.plan(self.model(split.model, timeout=attempts.remaining()))
-                split.accept(self._ask(rpc, split.next_piece(), attempts.anew()))
-        return split.results
 
-    def _ask(self, rpc: str, request: Any, attempts: Attempts) -> Any:
-        """A `Question`'s results by name, or a request's response. Retries UNAVAILABLE."""
-        while True:
-            connection = self._connect()
-            try:
-                if type(request) is not Question:
-                    return self._start(rpc, request, attempts)
-                if self._shares_stream(request, attempts):
-                    return connection.streams.call(request, attempts.remaining())
-                return _results.read_fields(self._start(rpc, self._sendable(request), attempts))
-            except grpc.RpcError as failure:
-                time.sleep(attempts.pause_after(_errors.from_rpc(failure)))
-            except Error as error:
-                time.sleep(attempts.pause_after(error))
-            except ValueError:  # What gRPC raises when another thread has just closed the channel.
-                self._connect()
-                raise
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs it to its end. No event loop is needed, since the blocking transport never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking call was suspended")
 
-    def _stream(self, question: Question, attempts: Attempts) -> Generator[Token, None, None]:
-        request = StreamSampleRequest(sample=self._sendable(question))
-        started = False
-        while True:
-            rpc = self._start("StreamSample", request, attempts)
-            try:
-                for response in rpc:
-                    started = True
-                    yield from _results.read_tokens(response)
-                return
-            except grpc.RpcError as failure:
-                if started:
-                    raise _errors.after_first_token(failure) from None
-                time.sleep(attempts.pause_after(_errors.from_rpc(failure)))
-            finally:
-                rpc.cancel()
 
-    def _start(self, rpc: str, request: Any, attempts: Attempts) -> Any:
-        start = getattr(self._connect().stub, rpc)
-        return start(request, timeout=attempts.remaining(), metadata=self._rpc_metadata())
+def _iterate(tokens: AsyncGenerator[Token, None]) -> Generator[Token, None, None]:
+    try:
+        while (token := _run(_next_token(tokens))) is not None:
+            yield token
+    finally:
+        _run(tokens.aclose())
 
-    def _connect(self) -> _Connection:
-        if self._connection is None:
-            with self._connecting:
-                if self._connection is None and not self._closed:
-                    limit = self._max_message_bytes
-                    channel = _channel.open_channel(grpc, self._address, self._tls, limit)
-                    self._connection = _Connection(channel, self._metadata)
-        if self._closed or self._connection is None:
-            raise _errors.closed()
-        return self._connection
+
+async def _next_token(tokens: AsyncGenerator[Token, None]) -> Token | None:
+    # An event loop on this thread would adopt the generators, and close them when it ends.
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, None)
+    try:
+        return await anext(tokens, None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

@@ -69,6 +69,18 @@ class VersionInfo:
 
 
 @dataclass(frozen=True)
+class CallLimits:
+    """The largest call that a server takes in one piece."""
+
+    max_rows: int
+    """Rows, or a language model's tokens."""
+    max_message_bytes: int
+    """The size of the request, and that of the answer."""
+    max_call_bytes: int
+    """What the server holds for it: the request, the rows as they are read, and the answer."""
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """A model. `version` and `kind` are those behind its bare name: 0 and empty if none serves."""
 
@@ -77,6 +89,8 @@ class ModelInfo:
     kind: str
     versions: tuple[VersionInfo, ...]
     error: str
+    limits: CallLimits | None = None
+    """None if the server publishes none."""
 
     def serving(self, reference: str) -> VersionInfo:
         """The version that answers `reference`, if this is what `Client.model` gave for it."""
@@ -84,9 +98,14 @@ class ModelInfo:
             if version.state == "serving" and (":" in reference or version.version == self.version):
                 return version
         if any(version.state == "loading" for version in self.versions):
-            raise Error(grpc.StatusCode.UNAVAILABLE, f"model {self.name!r} is still loading")
-        reason = next((version.error for version in self.versions if version.error), self.error)
-        raise Error(grpc.StatusCode.NOT_FOUND, f"{reference!r} is not serving: {reason}")
+            message = f"model {self.name!r} is still loading"
+            raise Error(grpc.StatusCode.UNAVAILABLE, message, "MODEL_LOADING")
+        failure = next((version.error for version in self.versions if version.error), "")
+        raise Error(
+            grpc.StatusCode.NOT_FOUND,
+            f"{reference!r} is not serving: {failure or self.error}",
+            "VERSION_FAILED" if failure else "VERSION_NOT_FOUND",
+        )
 
 
 @dataclass(frozen=True)
@@ -101,11 +120,16 @@ def read_model(model: models_pb2.Model) -> ModelInfo:
     versions = tuple(_read_version(version) for version in model.versions)
     default_first = sorted(versions, key=lambda version: version.version != model.default_version)
     kind = next((version.kind for version in default_first if version.kind), "")
-    return ModelInfo(model.name, model.default_version, kind, versions, model.error)
+    limits = _read_limits(model.limits) if model.HasField("limits") else None
+    return ModelInfo(model.name, model.default_version, kind, versions, model.error, limits)
 
 
 def read_stats(stats: models_pb2.GetStatsResponse) -> Stats:
     return Stats(stats.requests, {(c.model, c.method): c.requests for c in stats.counts})
+
+
+def _read_limits(limits: models_pb2.CallLimits) -> CallLimits:
+    return CallLimits(limits.max_rows, limits.max_message_bytes, limits.max_call_bytes)
 
 
 def _read_version(version: models_pb2.ModelVersion) -> VersionInfo:

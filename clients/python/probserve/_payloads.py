@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from probserve import tensors
-from probserve._errors import invalid
+from probserve._errors import Error, invalid
 from probserve.v1.data_pb2 import Columns, Payload
 
 
@@ -48,26 +48,31 @@ def write(payload: Payload, field: str, rows: Any) -> None:
         payload.columns.ordered = True
         _write_columns(payload.columns, field, rows.items())
     elif isinstance(rows, bytes | bytearray | memoryview | set | frozenset):
-        raise invalid(f"{field}: got {type(rows).__name__}; expected text or numbers, in order")
+        raise invalid(
+            f"{field}: got {type(rows).__name__}; expected text or numbers, in order", field
+        )
     elif isinstance(rows, Iterable) and getattr(rows, "ndim", None) != 0:
         _write_sequence(payload, field, list(rows))
     else:
         tensors.write(payload.tensor, numbers(field, rows))
 
 
-def numbers(field: str, cells: Any) -> NDArray[Any]:
-    """`cells` as a numeric array, with None as NaN."""
+def numbers(field: str, cells: Any, part: str = "", row: int | None = None) -> NDArray[Any]:
+    """`cells` as a numeric array, with None as NaN. They may be a `part` of the field."""
     try:
         array = np.asarray(_unmasked(cells))
         if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
             flat = [np.nan if _is_missing(cell) else float(cell) for cell in array.flat]
             array = np.reshape(flat, array.shape)
     except (TypeError, ValueError, OverflowError) as cause:
-        raise invalid(f"{field}: expected numbers in rows of one length ({cause})") from None
+        message = f"{field}{part}: expected numbers in rows of one length ({cause})"
+        raise invalid(message, field, row) from None
     if array.dtype.kind not in _NUMERIC:
         raise invalid(
-            f"{field}: expected real numbers, or one string per row; "
-            "to mix numbers with labels, pass a mapping of columns"
+            f"{field}{part}: expected real numbers, or one string per row; "
+            "to mix numbers with labels, pass a mapping of columns",
+            field,
+            row,
         )
     return array
 
@@ -107,9 +112,9 @@ def _write_sequence(payload: Payload, field: str, rows: list[Any]) -> None:
         _write_columns(payload.columns, field, columns)
     elif _is_ragged(rows):
         for index, row in enumerate(rows):
-            ids = numbers(f"{field} row {index}", row)
+            ids = numbers(field, row, f" row {index}", index)
             if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-                raise invalid(_ragged_message(field, rows))
+                raise _ragged_error(field, rows)
             payload.token_ids.rows.add(ids=ids.tolist())
     else:
         tensors.write(payload.tensor, numbers(field, rows))
@@ -120,11 +125,13 @@ def _is_ragged(rows: list[Any]) -> bool:
     return nested and len({len(row) for row in rows}) > 1
 
 
-def _ragged_message(field: str, rows: list[Any]) -> str:
+def _ragged_error(field: str, rows: list[Any]) -> Error:
     odd = next(index for index, row in enumerate(rows) if len(row) != len(rows[0]))
-    return (
+    return invalid(
         f"{field}: row {odd} has {len(rows[odd])} numbers but row 0 has {len(rows[0])}; "
-        "only rows of token ids may differ in length"
+        "only rows of token ids may differ in length",
+        field,
+        odd,
     )
 
 
@@ -137,7 +144,7 @@ def _write_columns(table: Columns, field: str, columns: Iterable[tuple[Any, Any]
         if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
             column.labels.rows.extend("" if _is_missing(cell) else str(cell) for cell in array)
         else:
-            tensors.write(column.tensor, numbers(f"{field} column {name!r}", array))
+            tensors.write(column.tensor, numbers(field, array, f" column {name!r}"))
 
 
 def _write_table_rows(payload: Payload, field: str, rows: TableRows) -> None:
@@ -146,7 +153,7 @@ def _write_table_rows(payload: Payload, field: str, rows: TableRows) -> None:
     if rows.indices is not None:
         indices = np.atleast_1d(np.asarray(rows.indices))
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
-            raise invalid(f"{field}: got indices of {indices.dtype}; expected whole numbers")
+            raise invalid(f"{field}: got indices of {indices.dtype}; expected whole numbers", field)
         message.indices.extend(indices.tolist())
     if rows.keys is not None:
         is_dates = getattr(getattr(rows.keys, "dtype", None), "kind", "") == "M"

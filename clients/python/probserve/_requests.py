@@ -1,70 +1,27 @@
-"""A method's arguments as a call on the wire."""
+"""One call's request, fixed when it is made so that every attempt sends the same.
 
-import numbers
+Most calls are of one row, and differ from the last only in that row and their seed. Such a request
+is a shared `Template` and the row's bytes. Requests with one template can travel as a stack.
+"""
+
+import functools
+import math
+import operator
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Sequence
 from types import NoneType
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import EncodeError
-from numpy.typing import ArrayLike
+from numpy import ndarray
 
-from probserve import _payloads, tensors
-from probserve._errors import invalid
-from probserve._payloads import Rows
-from probserve.v1.inference_pb2 import MultiplexRequest
-from probserve.v1.models_pb2 import GetModelRequest
+from probserve import _encoding, tensors
 
-Call = MultiplexRequest.Call
-RPCS = {"score": "Score", "sample": "Sample", "responsibilities": "Responsibilities"}
-
-
-class ScoreOptions(TypedDict, total=False):
-    """The options of `score`. None leaves one at its default."""
-
-    end: ArrayLike | None
-    """Language model: whether to score a closing `<S>`. One flag or one per row; default True."""
-    mask: ArrayLike | None
-    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
-
-
-class SampleOptions(TypedDict, total=False):
-    """The options of `sample` and `stream_sample`. None leaves one at its default."""
-
-    n: int | None
-    """Draws for each row of `given`; default 1."""
-    seed: int | None
-    """From 0 to 2**64 - 1; random by default."""
-    temperature: float | None
-    """Divides logits, or multiplies a Gaussian policy's variance; default 1."""
-    greedy: bool | None
-    """Takes the most likely value."""
-    max_tokens: int | None
-    """Language model: the longest draw; default 64."""
-    top_k: int | None
-    """Language model: draws among the k likeliest words."""
-    top_p: float | None
-    """Language model: draws among the fewest likeliest words that hold this much probability."""
-    mask: ArrayLike | None
-    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
-    row_offset: int | None
-    """The number of the first row, when this call is a piece of a larger one."""
-    draw_offset: int | None
-    """The number of the first draw, likewise."""
-
-
-_OPTIONS = {
-    "score": frozenset(ScoreOptions.__annotations__),
-    "sample": frozenset(SampleOptions.__annotations__),
-    "responsibilities": frozenset({"impute"}),
-}
-
-
-# With only these options, calls of one row can share a stack.
-_STACKABLE = frozenset({"seed", "temperature", "greedy", "impute"})
-_STACKED_ROW_BYTES = 4096
+_TEMPLATE_OPTIONS = frozenset({"temperature", "greedy", "impute"})
+_MAX_ROW_BYTES = 4096
+_MAX_NAME_LENGTH = 256
 
 # Seeds must not follow `random.seed`, and a forked process must not repeat its parent's.
 _seeds = random.Random()
@@ -72,87 +29,116 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_seeds.seed)
 
 
-class Question:
-    """One call. It is encoded only if it does not join a stack of calls like it."""
+class Request:
+    """A call of `method`: "score", "sample" or "responsibilities"."""
 
-    __slots__ = (
-        "_call",
-        "_model",
-        "_options",
-        "_size",
-        "given",
-        "method",
-        "seed",
-        "stack_key",
-        "values",
-    )
+    __slots__ = ("_message", "_size", "given", "method", "seed", "template", "values")
 
-    def __init__(
-        self, method: str, model: str, values: Any, given: Any, options: Mapping[str, Any]
-    ) -> None:
+    seed: int | None
+    """That of a Sample call; otherwise None."""
+    template: "Template | None"
+    values: bytes
+    """With a template that has `values`: the row. The same goes for `given`."""
+    given: bytes
+    _message: Any
+    _size: int
+
+    def __init__(self, method: str, model: str, values: Any, given: Any, options: Any) -> None:
+        """`options` is a dict, which it may change."""
         self.method = method
-        self._model = model
-        self._options = options
-        self._call: Call | None = None
-        self._size = 0
-        self.values = _as_row(values)
-        self.given = _as_row(given)
-        self.seed: int | None = None
+        seed, plain = None, type(model) is str
         if method == "sample":
-            # Fixed here, so that a retry draws the same values.
-            seed = options.get("seed")
-            self.seed = _seeds.getrandbits(53) if seed is None else seed
-        self.stack_key = self._stack_key()
-        """Equal for calls that can share a stack; None if this one cannot."""
+            if not options or (seed := options.pop("seed", None)) is None:
+                seed = _seeds.getrandbits(53)
+            elif type(seed) is not int or not 0 <= seed < 1 << 64:
+                plain = False
+        self.seed = seed
+        values_type = values_shape = given_type = given_shape = None
+        if values is not None:
+            if type(values) is ndarray or type(values := _as_row(values)) is ndarray:
+                values_type, values_shape = values.dtype, values.shape
+            else:
+                plain = False
+        if given is not None:
+            if type(given) is ndarray or type(given := _as_row(given)) is ndarray:
+                given_type, given_shape = given.dtype, given.shape
+            else:
+                plain = False
+        settings = _template_options(options) if options else ()
+        self.template = template = (
+            _template(method, model, values_type, values_shape, given_type, given_shape, settings)
+            if plain and settings is not None
+            else None
+        )
+        if template is None:
+            options = options if seed is None else {**options, "seed": seed}
+            self._hold(_encoding.encode(method, model, values, given, options))
+            return
+        if values is not None:
+            self.values = values.tobytes()
+        if given is not None:
+            self.given = given.tobytes()
 
     @classmethod
-    def of_request(cls, method: str, request: Any) -> "Question":
-        question = cls(method, request.model, None, None, {})
-        question._call = Call(**{method: request})
-        return question
+    def from_message(cls, method: str, message: Any) -> "Request":
+        request = cls.__new__(cls)
+        request.method, request.template = method, None
+        request._hold(message)
+        return request
 
-    @property
-    def request(self) -> Any:
-        return getattr(self.encode(), self.method)
-
-    def encode(self) -> Call:
-        if self._call is None:
-            options = self._options if self.seed is None else {**self._options, "seed": self.seed}
-            self._call = _call(self.method, self._model, self.values, self.given, options)
-        return self._call
+    def message(self) -> Any:
+        """For the method's unary RPC."""
+        if self.template is None:
+            return self._message
+        message = self.template.message_type()
+        self.template.write(message, self)
+        return message
 
     def size(self) -> int:
-        """Its bytes on the wire."""
-        if not self._size:
-            try:
-                self._size = self.encode().ByteSize()
-            except EncodeError:  # Protobuf stops at 2 GiB.
-                self._size = 2**31
-        return self._size
+        """Its bytes on the wire, give or take a seed."""
+        return self._size if self.template is None else self.template.size
 
-    def bulk(self) -> int:
-        """Grows in proportion to its rows, draws and tokens."""
-        request = self.request
-        draws = (request.n or 1) * (request.max_tokens or 64) if self.method == "sample" else 1
-        return self.size() * draws
+    def _hold(self, message: Any) -> None:
+        self._message = message
+        self.seed = message.seed if self.method == "sample" else None
+        try:
+            self._size = message.ByteSize()
+        except EncodeError:  # Protobuf stops at 2 GiB.
+            self._size = 2**31
 
-    def _stack_key(self) -> tuple[Any, ...] | None:
-        key: list[Any] = [self.method, self._model]
-        for rows in (self.values, self.given):
-            if rows is None:
-                key.append(None)
-            elif _is_one_row(rows):
-                key.append((rows.dtype, rows.shape))
-            else:
-                return None
-        for name, value in self._options.items():
-            if name not in _STACKABLE or type(value) not in (int, float, bool, NoneType):
-                return None
-            if name != "seed" or self.seed is None:
-                key.append((name, type(value), value))
-        sound = self.seed is None or (type(self.seed) is int and 0 <= self.seed < 1 << 64)
-        has_row = key[2] or key[3]
-        return tuple(key) if sound and has_row and type(self._model) is str else None
+
+class Template:
+    """A request of one row, less that row's bytes and the seed. Threads may share it."""
+
+    def __init__(self, method: str, message: Any, shapes: dict[str, tuple[int, ...]]) -> None:
+        """`shapes` has an entry for each of `values` and `given` that is in `message`."""
+        self.message_type = type(message)
+        self.size: int = message.ByteSize()
+        self._method = method
+        self._shapes = shapes
+        for field in shapes:
+            getattr(message, field).tensor.ClearField("data")
+        self._encoded = message.SerializeToString()
+
+    def write(self, message: Any, request: Request) -> None:
+        """Fills an empty request message."""
+        message.MergeFromString(self._encoded)
+        for field in self._shapes:
+            getattr(message, field).tensor.data = getattr(request, field)
+        if request.seed is not None:
+            message.seed = request.seed
+
+    def write_stack(self, call: Any, requests: Sequence[Request]) -> None:
+        """Fills a `MultiplexRequest.Call` with two or more requests."""
+        call.count = len(requests)
+        message = getattr(call, self._method)
+        message.MergeFromString(self._encoded)
+        for field, shape in self._shapes.items():
+            tensor = getattr(message, field).tensor
+            tensor.shape[:] = (len(requests), *shape)
+            tensor.data = b"".join(map(operator.attrgetter(field), requests))
+        if self._method == "sample":
+            call.seeds.extend([request.seed for request in requests])
 
 
 def _as_row(rows: Any) -> Any:
@@ -162,55 +148,41 @@ def _as_row(rows: Any) -> Any:
     return rows
 
 
-def _is_one_row(rows: Any) -> bool:
-    return (
-        type(rows) is np.ndarray
-        and rows.dtype in tensors.WIRE_TYPES
-        and (rows.ndim == 1 or (rows.ndim == 2 and len(rows) == 1))
-        and 0 < rows.nbytes <= _STACKED_ROW_BYTES
-    )
-
-
-def get_model(model: str) -> GetModelRequest:
-    try:
-        return GetModelRequest(model=model)
-    except (TypeError, ValueError) as cause:
-        raise invalid(f"the model's name cannot be encoded: {cause}") from None
-
-
-def _call(
-    method: str, model: str, values: Rows | None, given: Rows | None, options: Mapping[str, Any]
-) -> Call:
-    call = Call()
-    request = getattr(call, method)
-    request.raw_results = True
-    try:
-        request.model = model
-        if values is not None:
-            _payloads.write(request.values, "values", values)
-        if given is not None:
-            _payloads.write(request.given, "given", given)
-    except (TypeError, ValueError) as cause:
-        raise invalid(f"the call cannot be encoded: {cause}") from None
+def _template_options(options: dict[str, Any]) -> tuple[Any, ...] | None:
+    """The options as a key, or None if they rule out a template."""
+    key = []
     for name, value in options.items():
-        if name not in _OPTIONS[method]:
-            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
-        if value is not None:
-            _set_option(request, name, value)
-    return call
+        if name not in _TEMPLATE_OPTIONS or type(value) not in (int, float, bool, NoneType):
+            return None
+        key.append((name, value, type(value)))  # 1.0 equals True, and is no flag.
+    return tuple(key)
 
 
-def _set_option(request: Any, name: str, value: Any) -> None:
-    if name == "mask":
-        tensors.write(request.mask, _payloads.numbers(name, value))
-    elif name == "end":
-        flags = np.atleast_1d(_payloads.numbers(name, value))
-        if flags.ndim != 1 or not flags.size or not np.isin(flags, (0, 1)).all():
-            raise invalid(f"end: got {value!r}; expected one flag, or one per row")
-        request.end.extend(flags.astype(bool).tolist())
-    else:
-        try:
-            setattr(request, name, value.item() if isinstance(value, np.generic) else value)
-        except (TypeError, ValueError, OverflowError):
-            problem = "out of range" if isinstance(value, numbers.Integral) else "of the wrong type"
-            raise invalid(f"{name}: {value!r} is {problem}") from None
+@functools.lru_cache(1024)
+def _template(
+    method: str,
+    model: str,
+    values_type: Any,
+    values_shape: tuple[int, ...] | None,
+    given_type: Any,
+    given_shape: tuple[int, ...] | None,
+    settings: tuple[Any, ...],
+) -> Template | None:
+    """None unless each array that is there is a single small row."""
+    layouts = {"values": (values_shape, values_type), "given": (given_shape, given_type)}
+    arrays = {name: (shape, dtype) for name, (shape, dtype) in layouts.items() if shape is not None}
+    one_row = arrays and all(_is_one_row(*layout) for layout in arrays.values())
+    if not one_row or len(model) > _MAX_NAME_LENGTH:
+        return None
+    rows = {name: np.zeros(*layout) for name, layout in arrays.items()}
+    options = {name: value for name, value, _ in settings}
+    message = _encoding.encode(method, model, rows.get("values"), rows.get("given"), options)
+    return Template(method, message, {name: row.shape for name, row in rows.items()})
+
+
+def _is_one_row(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    return (
+        dtype in tensors.WIRE_TYPES
+        and (len(shape) == 1 or (len(shape) == 2 and shape[0] == 1))
+        and 0 < math.prod(shape) * dtype.itemsize <= _MAX_ROW_BYTES
+    )

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from probserve import _printing, tensors
-from probserve.v1.data_pb2 import Payload, Tensor
-from probserve.v1.inference_pb2 import StreamSampleResponse
+from probserve import _printing
 
 Array: TypeAlias = NDArray[Any]
 
@@ -134,50 +132,3 @@ class Token:
     version: int
     seed: int
     given_table: str | None = None
-
-
-R = TypeVar("R", bound=_Result)
-
-
-Fields: TypeAlias = dict[str, Any]
-
-
-def read_fields(response: Any) -> Fields:
-    """The response's fields by name, as arrays, lists and numbers."""
-    found: Fields = {}
-    for described, value in response.ListFields():
-        form = type(value)
-        if form is Tensor:
-            value = tensors.read(value).copy()
-        elif form is Payload:
-            value = value.texts.rows[:] or tensors.read(value.tensor).copy()
-        elif form is not int and form is not str:
-            value = [tensors.read(row).copy() for row in value]
-        found[described.name] = value
-    return found
-
-
-def split_fields(found: Fields, count: int) -> list[Fields]:
-    """The fields of a stack's reply, as those of each of its calls."""
-    shared = {"version": found.pop("version")}
-    calls = [shared.copy() for _ in range(count)]
-    for name, rows in found.items():
-        ones = [[row] for row in rows] if type(rows) is list else rows[:, None]
-        for call, one in zip(calls, ones, strict=True):
-            call[name] = one
-    return calls
-
-
-def build(result: type[R], found: Fields) -> R:
-    # A frozen dataclass's constructor would cost more than all the rest of a stacked call.
-    instance = object.__new__(result)
-    object.__setattr__(instance, "__dict__", found)
-    return instance
-
-
-def read_tokens(response: StreamSampleResponse) -> list[Token]:
-    shared = (response.version, response.seed, response.given_table or None)
-    return [
-        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, *shared)
-        for t in response.tokens
-    ]

@@ -5,7 +5,7 @@ import time
 
 import grpc
 
-from probserve._errors import Crowded, Error
+from probserve._errors import Error
 
 RETRY_SECONDS = 5.0
 
@@ -14,31 +14,28 @@ _LONGEST_PAUSE = 0.5
 _jitter = random.SystemRandom()
 
 
-class Attempts:
-    """One call's deadline, and its retries of UNAVAILABLE. Times are in seconds."""
+class Retries:
+    """One call's deadline, and its backoff from UNAVAILABLE. Times are in seconds."""
 
-    __slots__ = ("_deadline", "_give_up", "_pause", "_retry_for", "alone")
+    __slots__ = ("_deadline", "_give_up", "_pause", "_retry_for")
 
-    def __init__(self, timeout: float | None, retry_for: float) -> None:
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+    def __init__(self, deadline: float | None, retry_for: float) -> None:
+        """`deadline` is on the clock of `time.monotonic`."""
+        self._deadline = deadline
         self._retry_for = retry_for
         self._give_up: float | None = None
         self._pause = _FIRST_PAUSE
-        self.alone = False
-        """Whether the next attempt must have an RPC to itself."""
 
-    def remaining(self) -> float | None:
+    def timeout(self) -> float | None:
+        """For an attempt that starts now."""
         return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
 
-    def anew(self) -> "Attempts":
+    def renewed(self) -> "Retries":
         """For the next piece of the call: the same deadline, and retries of its own."""
-        return Attempts(self.remaining(), self._retry_for)
+        return Retries(self._deadline, self._retry_for)
 
     def pause_after(self, error: Error) -> float:
         """How long to wait before the next attempt. Raises `error` if there is to be none."""
-        if type(error) is Crowded:
-            self.alone = True
-            return 0.0
         if error.code is not grpc.StatusCode.UNAVAILABLE:
             raise error from None
         now = time.monotonic()

@@ -1,157 +1,186 @@
 """The course of a call that is over a limit, and so goes piece by piece.
 
-Nothing here waits: the blocking and the asyncio client each send what a `Split` hands them. A call
-is first tried whole, so one that fits pays nothing, and the limits are learnt from the refusals.
+Nothing here waits: the `Dispatcher` sends what a `SplitCall` hands it. The size of the pieces comes
+from the limits that the server publishes, and from the details of its refusals.
 """
 
 import dataclasses
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+import sys
 
 import grpc
 import numpy as np
 
+from probserve._decoding import Fields
 from probserve._descriptions import ModelInfo
-from probserve._errors import Error, TooLarge
-from probserve._pieces import Cutter, Piece
-from probserve._requests import Question
-from probserve._results import Fields, Token
+from probserve._errors import Error, may_be_too_large
+from probserve._limits import KnownLimits
+from probserve._requests import Request
+from probserve._results import Token
+from probserve._slicing import Piece, Slicer
 
 _RESTARTS = 4
-_RETIRED = "serves no version or label"
+_HALVINGS = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Ceiling:
-    """About the largest call that a model's method takes."""
-
-    cost: int
-    """In rows or tokens."""
-    bulk: float
-    """The same as `Question.bulk` measures it, which is quicker and rougher."""
-
-
-Ceilings: TypeAlias = dict[tuple[str, str], Ceiling]
-"""What a client has learnt, by model and method. It spares later calls the first refusal."""
-
-
-def looks_too_large(question: Question, ceilings: Ceilings) -> bool:
-    if question.stack_key is not None:
-        return False
-    ceiling = ceilings.get(_key(question))
-    return ceiling is not None and question.bulk() > ceiling.bulk
-
-
-def _key(question: Question) -> tuple[str, str]:
-    return question.request.model.partition(":")[0], question.method
-
-
-class Split:
+class SplitCall:
     """One split call, which belongs to the thread or task that made it.
 
-    Until it is `done`, and while `recovering`: `plan` if it `needs_model`, send its `next_piece`,
-    and `accept` the answer.
+    Until it is `done`: `plan` if it `needs_plan`, send its `next_piece`, and either `accept` the
+    answer or `recover` from the error.
     """
 
-    def __init__(self, question: Question, ceilings: Ceilings, refusal: TooLarge | None) -> None:
-        """Without a `refusal` of the whole call, `ceilings` has an entry for it."""
-        self.model: str = question.request.model
-        self.needs_model = True
+    def __init__(self, request: Request, limits: KnownLimits, refusal: Error | None) -> None:
+        """`refusal` is the error of the whole call, if that was sent. Raises it if it is final."""
+        self.model: str = request.message().model
+        self.needs_plan = True
         self.done = False
         self.results: Fields = {}
-        self._question = question
-        self._ceilings = ceilings
+        self._request = request
+        self._limits = limits
         self._refusal = refusal
-        self._most = 0 if refusal else ceilings[_key(question)].cost
+        self._refused = refusal is not None
+        self._max_cost = sys.maxsize
         self._restarts = _RESTARTS
-        self._piece: Piece | None = None
+        self._halvings = 0
+        self._probing = False
+        self._largest_passed = 0
+        if refusal is not None and self._is_known_to_be_one_output():
+            raise refusal from None
+
+    @property
+    def fits_whole(self) -> bool:
+        """After the first `plan` of a call that was not refused."""
+        return self._slicer.outputs == 1 or self._slicer.cost <= self._max_cost
 
     def plan(self, model: ModelInfo) -> None:
         """Starts from the first row, with the version that the caller's name stands for now."""
         version = model.serving(self.model)
+        self._limits.note_version(self._request, version)
         self._pinned = f"{model.name}:{version.version}"
-        self._cutter = Cutter(self._question.method, self._question.request, version)
-        if (refusal := self._refusal) is not None:
-            if self._cutter.places == 1:
-                raise Error(refusal.code, refusal.message)
-            self._most, self._refusal = _fitting(self._cutter.cost, refusal), None
-        self._place = 0
+        self._slicer = Slicer(self._request.method, self._request.message(), version)
+        self._server_gives_reasons = model.limits is not None
+        known = self._limits.max_cost(self._request, self._slicer.cost, model)
+        self._max_cost = min(self._max_cost, known)
+        if self._restarts == _RESTARTS:
+            self._size_first_piece()
+        self._next_output = 0
         self.results = {}
-        self.needs_model = False
+        self.needs_plan = False
 
-    def next_piece(self) -> Question:
+    def next_piece(self) -> Request:
         # Pieces of half the limit allow for rows that differ, and leave room for other callers.
-        whole = self._cutter.cost <= self._most
-        self._piece = self._cutter.cut(self._place, self._most if whole else self._most // 2)
-        request = self._piece.request
-        request.model = self._pinned
+        budget = 0 if self._probing else self._max_cost // 2
+        self._piece = self._slicer.piece(self._next_output, budget)
+        self._streaming = False
+        message = self._piece.message
+        message.model = self._pinned
         for field in ("values", "given"):
             if table := self.results.get(f"{field}_table"):
-                getattr(request, field).table_rows.table = table
-        return Question.of_request(self._question.method, request)
+                getattr(message, field).table_rows.table = table
+        return Request.from_message(self._request.method, message)
 
     def accept(self, found: Fields) -> None:
         """Takes the piece's results. A streamed piece has none."""
-        assert self._piece is not None
-        places = self._piece.places
+        outputs = self._piece.outputs
         for name, value in found.items():
             if isinstance(value, np.ndarray):
                 if name not in self.results:
-                    shape = (self._cutter.places, *value.shape[1:])
+                    shape = (self._slicer.outputs, *value.shape[1:])
                     self.results[name] = np.empty(shape, value.dtype)
-                self.results[name][places.start : places.stop] = value
+                self.results[name][outputs.start : outputs.stop] = value
             elif isinstance(value, list):
                 self.results.setdefault(name, []).extend(value)
             else:
                 self.results[name] = value
-        self._place, self._piece = places.stop, None
-        if self._place == self._cutter.places:
-            self.done = True
-            bulk = self._question.bulk() * self._most / self._cutter.cost
-            self._ceilings[_key(self._question)] = Ceiling(self._most, bulk)
+        self._probing = False
+        self._largest_passed = max(self._largest_passed, self._piece.cost)
+        self._next_output = outputs.stop
+        self.done = outputs.stop == self._slicer.outputs
+        # A full queue must not be remembered as a limit, and an older server's looks like one.
+        if self.done and (self._server_gives_reasons or not self._halvings):
+            self._remember()
 
-    def place(self, token: Token) -> Token:
+    def renumber(self, token: Token) -> Token:
         """A streamed piece's token, as a token of the whole call."""
-        assert self._piece is not None
+        self._streaming = True
         self._restarts = 0  # The caller has seen this version's tokens.
         self.results["given_table"] = token.given_table
-        return dataclasses.replace(token, row=self._piece.places.start + token.row)
+        return dataclasses.replace(token, row=self._piece.outputs.start + token.row)
 
-    @contextmanager
-    def recovering(self) -> Iterator[None]:
-        """Lets an `Error` out, in the caller's terms, only if the call cannot go on."""
-        try:
-            yield
-        except Error as error:
-            self._recover(error)
-
-    def _recover(self, error: Error) -> None:
-        piece, self._piece = self._piece, None
-        if piece is None:
-            raise error from None
-        if isinstance(error, TooLarge):
-            if len(piece.places) == 1:
-                raise Error(error.code, f"row {piece.rows.start} alone: {error.message}") from None
-            self._most = _fitting(piece.cost, error)
-        elif (
-            error.code is grpc.StatusCode.NOT_FOUND and _RETIRED in error.message and self._restarts
-        ):
+    def recover(self, error: Error) -> None:
+        """From the piece's error. Raises it, in the caller's terms, if the call cannot go on."""
+        piece = self._piece
+        if may_be_too_large(error) and not self._streaming:
+            if len(piece.outputs) == 1:
+                row = piece.rows.start
+                message = f"row {row} alone: {error.message}"
+                raise Error(
+                    error.code, message, error.reason, {**error.details, "row": row}
+                ) from None
+            self._shrink(piece.cost, error)
+        elif _may_be_retired(error) and self._restarts:
             self._restarts -= 1
-            self.needs_model = True
+            self.needs_plan = True
         else:
-            raise Error(error.code, _reworded(error.message, piece, self._cutter.rows)) from None
+            raise _in_callers_terms(error, piece, self._slicer) from None
+
+    def _is_known_to_be_one_output(self) -> bool:
+        """It spares a GetModel for each one-row call that an older server's full queue refuses."""
+        version = self._limits.last_version(self._request)
+        if version is None or self._request.template is None:
+            return False
+        return Slicer(self._request.method, self._request.message(), version).outputs == 1
+
+    def _size_first_piece(self) -> None:
+        if self._refusal is None:
+            if self.fits_whole:
+                self._remember()
+        elif self._slicer.outputs == 1:
+            raise self._refusal from None
+        elif self._refusal.reason or self.fits_whole:
+            self._shrink(self._slicer.cost, self._refusal)
+
+    def _shrink(self, cost: int, refusal: Error) -> None:
+        """Lowers the limit to below `cost`, which was refused."""
+        size, limit = refusal.details.get("size"), refusal.details.get("limit")
+        most = cost - 1
+        if size and limit:
+            most = min(most, cost * limit // size)
+            most = most if refusal.details.get("unit") == "bytes" else min(most, limit)
+        else:
+            self._count_halving(cost, refusal)
+        self._max_cost = min(most, self._max_cost)
+        self._refused = True
+
+    def _count_halving(self, cost: int, refusal: Error) -> None:
+        """Raises `refusal`, which gives no sizes, if it looks less like a limit than a full queue.
+
+        A full queue refuses even the single row that is tried first, or refuses much less than
+        it took a moment ago.
+        """
+        if self._halvings == _HALVINGS or 2 * cost <= self._largest_passed:
+            raise refusal from None
+        self._probing = not self._largest_passed
+        self._halvings += 1
+
+    def _remember(self) -> None:
+        cost, most = self._slicer.cost, self._max_cost
+        self._limits.note_fit(self._request, cost, most, refused=self._refused)
 
 
-def _fitting(cost: int, refusal: TooLarge) -> int:
-    """The largest cost that may fit, given that `cost` did not. It is always a smaller one."""
-    size, unit, limit = refusal.measures
-    return min(cost - 1, cost * limit // size, cost if unit == "bytes" else limit)
+def _may_be_retired(error: Error) -> bool:
+    return error.code is grpc.StatusCode.NOT_FOUND and error.reason in ("VERSION_NOT_FOUND", "")
 
 
-def _reworded(message: str, piece: Piece, rows: int) -> str:
-    """With the caller's rows in place of a piece's."""
-    first, count = piece.rows.start, len(piece.rows)
-    message = re.sub(r"^(\w+: row )(\d+)", lambda m: f"{m[1]}{first + int(m[2])}", message)
-    return re.sub(rf"(?<=shape \[){count}(?=,)", str(rows), message, count=1)
+def _in_callers_terms(error: Error, piece: Piece, slicer: Slicer) -> Error:
+    """With the caller's rows in place of the piece's."""
+    message, details, first = error.message, dict(error.details), piece.rows.start
+    if not slicer.is_shared(details.get("field", "")):
+        message = message.replace(f"shape [{len(piece.rows)},", f"shape [{slicer.rows},", 1)
+        if (row := details.get("row")) is not None:
+            details["row"] = first + row
+            message = message.replace(f"row {row}", f"row {first + row}", 1)
+    about_input = error.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND)
+    if about_input and first and not error.reason:
+        message += f" (counting from row {first} of the call)"
+    return Error(error.code, message, error.reason, details)

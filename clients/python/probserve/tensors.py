@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from probserve.v1 import data_pb2
 from probserve.v1.data_pb2 import Tensor
 
-_DTYPES: dict[int, np.dtype[Any]] = {
+DTYPES: dict[int, np.dtype[Any]] = {
     data_pb2.DATA_TYPE_FLOAT32: np.dtype("<f4"),
     data_pb2.DATA_TYPE_FLOAT64: np.dtype("<f8"),
     data_pb2.DATA_TYPE_INT32: np.dtype("<i4"),
     data_pb2.DATA_TYPE_INT64: np.dtype("<i8"),
     data_pb2.DATA_TYPE_BOOL: np.dtype("?"),
 }
-WIRE_TYPES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in _DTYPES.items()}
+WIRE_TYPES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
 _FEW = 256
 
 
@@ -38,7 +38,7 @@ def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
 def read(tensor: Tensor) -> NDArray[Any]:
     """The tensor's array, which may be read-only. Raises ValueError if the message is malformed."""
     data = tensor.data
-    dtype = _DTYPES.get(tensor.dtype)
+    dtype = DTYPES.get(tensor.dtype)
     if not data:
         numbers = tensor.numbers
         array = np.array(listed(numbers), np.float64 if numbers else dtype)

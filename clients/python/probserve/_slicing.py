@@ -1,6 +1,6 @@
 """A request cut into smaller ones, whose answers laid end to end are its own.
 
-A *place* is an index into the results: a row, or for Sample a draw, with a row's draws adjacent.
+An *output* is one entry of the results: a row, or for Sample a draw, with a row's draws adjacent.
 A *cost* is in what the server's limits count: rows, or a language model's tokens.
 """
 
@@ -24,7 +24,7 @@ class _Field:
     """A field of a request that may have a value for each row."""
 
     rows: int
-    cut: Callable[[slice], Any]
+    take: Callable[[slice], Any]
     """The field's value for some of the rows."""
     lengths: Callable[[], Sequence[int] | int] = lambda: 1
     """Each row's tokens, if it is text."""
@@ -32,24 +32,24 @@ class _Field:
 
 @dataclass(frozen=True)
 class Piece:
-    request: Any
-    places: range
+    message: Any
+    outputs: range
     rows: range
     cost: int
 
 
-class Cutter:
-    """Cuts one request, for one version of its model."""
+class Slicer:
+    """Slices one request message, for one version of its model."""
 
-    def __init__(self, method: str, request: Any, version: VersionInfo) -> None:
-        self._type = type(request)
-        self._shared = {field.name: value for field, value in request.ListFields()}
+    def __init__(self, method: str, message: Any, version: VersionInfo) -> None:
+        self._type = type(message)
+        self._shared = {field.name: value for field, value in message.ListFields()}
         self._samples = method == "sample"
-        self._draws = request.n if self._samples and request.HasField("n") else 1
+        self._draws = message.n if self._samples and message.HasField("n") else 1
         if self._draws < 1:
-            raise invalid(f"n: got {self._draws}; expected 1 or more")
+            raise invalid(f"n: got {self._draws}; expected 1 or more", "n")
         self._fields, self.rows = _per_row(self._shared, self._samples, version)
-        self.places = self.rows * self._draws
+        self.outputs = self.rows * self._draws
         self._draw_cost = 1
         costs = np.zeros(self.rows, np.int64)
         if version.values.form == "text":
@@ -60,28 +60,32 @@ class Cutter:
         """Of all the rows before each."""
         self.cost = int(self._costs[-1])
 
-    def cut(self, place: int, budget: int) -> Piece:
-        """From `place` on: whole rows if one fits `budget`, and otherwise some of a row's draws."""
-        row, draw = divmod(place, self._draws)
+    def piece(self, output: int, budget: int) -> Piece:
+        """From `output` on: whole rows if one fits `budget`, or else some of a row's draws."""
+        row, draw = divmod(output, self._draws)
         stop = int(np.searchsorted(self._costs, self._costs[row] + budget, "right")) - 1
         if stop > row and not draw:
             rows, draws = range(row, stop), self._draws
         else:
             rows = range(row, row + 1)
             draws = min(self._draws - draw, max(1, budget // self._draw_cost))
-        fields = {name: f.cut(slice(rows.start, rows.stop)) for name, f in self._fields.items()}
+        fields = {name: f.take(slice(rows.start, rows.stop)) for name, f in self._fields.items()}
         if self._samples:
             fields |= {"n": draws, **self._moved("row_offset", row)}
             fields |= self._moved("draw_offset", draw)
         left_out = (self._draws - draws) * self._draw_cost
         cost = int(self._costs[rows.stop] - self._costs[row]) - left_out
-        places = range(place, place + len(rows) * draws)
-        return Piece(self._type(**self._shared | fields), places, rows, cost)
+        outputs = range(output, output + len(rows) * draws)
+        return Piece(self._type(**self._shared | fields), outputs, rows, cost)
+
+    def is_shared(self, field: str) -> bool:
+        """Whether every piece has the whole of the field, as when one row stands for all."""
+        return field in self._shared and field not in self._fields
 
     def _moved(self, name: str, by: int) -> dict[str, int]:
         offset = self._shared.get(name, 0)
         if offset + by > _LAST_OFFSET:
-            raise invalid(f"{name}: {offset} is too large for a call that must be split")
+            raise invalid(f"{name}: {offset} is too large for a call that must be split", name)
         return {name: offset + by}
 
 
@@ -100,13 +104,13 @@ def _per_row(
     lead = "given" if samples else "values"
     rows = fields[lead].rows if lead in fields else 1
     if not rows:
-        raise invalid(f"{lead}: the batch is empty; expected at least one row")
+        raise invalid(f"{lead}: the batch is empty; expected at least one row", lead)
     # The server cannot check this: it sees only pieces, whose rows might happen to agree.
     for name, field in fields.items():
         if field.rows not in (1, rows):
             expected = "1" if rows == 1 else f"{rows}, one for each, or 1 for all"
             raise invalid(
-                f"{name}: got {field.rows} rows for {rows} of {lead}; expected {expected}"
+                f"{name}: got {field.rows} rows for {rows} of {lead}; expected {expected}", name
             )
     return {name: field for name, field in fields.items() if field.rows > 1}, rows
 
@@ -152,14 +156,15 @@ def _columns(name: str, table: Columns, shape: RowShape) -> _Field:
         if len(found) != rows:
             raise invalid(
                 f"{name}: column {column!r} has shape [{len(found)}]; "
-                f"expected [{rows}], the length of {used[0][0]!r}"
+                f"expected [{rows}], the length of {used[0][0]!r}",
+                name,
             )
 
-    def cut(part: slice) -> Any:
+    def take(part: slice) -> Any:
         columns = [_column(column, found[part]) for column, found in cells]
         return {"columns": Columns(columns=columns, ordered=table.ordered)}
 
-    return _Field(rows, cut)
+    return _Field(rows, take)
 
 
 def _column(name: str, cells: Any) -> Any:
@@ -170,13 +175,13 @@ def _column(name: str, cells: Any) -> Any:
 
 def _table_rows(name: str, chosen: TableRows) -> _Field:
     if bool(chosen.indices) == bool(chosen.keys):
-        raise invalid(f"{name}: expected either indices or keys, to choose rows of the table")
+        raise invalid(f"{name}: expected either indices or keys, to choose rows of the table", name)
 
-    def cut(part: slice) -> Any:
+    def take(part: slice) -> Any:
         picks: Any = {"indices": chosen.indices[part], "keys": chosen.keys[part]}
         return {"table_rows": TableRows(table=chosen.table, array=chosen.array, **picks)}
 
-    return _Field(len(chosen.indices or chosen.keys), cut)
+    return _Field(len(chosen.indices or chosen.keys), take)
 
 
 def _encode(array: Any) -> Tensor:

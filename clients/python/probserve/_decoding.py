@@ -1,0 +1,65 @@
+"""A response message as results."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from probserve import tensors
+from probserve._results import Array, Token
+from probserve.v1.data_pb2 import Payload, Tensor
+from probserve.v1.inference_pb2 import StreamSampleResponse
+
+R = TypeVar("R")
+
+Fields: TypeAlias = dict[str, Any]
+"""A response's fields by name, as writable arrays, lists and numbers."""
+
+_new, _set_attribute = object.__new__, object.__setattr__
+
+
+def read_fields(response: Any) -> Fields:
+    found: Fields = {}
+    for described, value in response.ListFields():
+        form = type(value)
+        if form is Tensor:
+            value = _read_array(value)
+        elif form is Payload:
+            value = _read_array(value.tensor) if value.HasField("tensor") else value.texts.rows[:]
+        elif form is not int and form is not str:
+            value = [_read_array(row) for row in value]
+        found[described.name] = value
+    return found
+
+
+def _read_array(tensor: Tensor) -> Array:
+    """Results come as bytes, so the checks that a server makes of a tensor are rarely needed."""
+    if not (data := tensor.data):
+        return tensors.read(tensor)
+    array = np.frombuffer(data, tensors.DTYPES[tensor.dtype])
+    return (array.reshape(shape[:]) if (shape := tensor.shape) else array).copy()
+
+
+def unstack(found: Fields, count: int) -> list[Fields]:
+    """The fields of a reply to `count` stacked calls, as those of each."""
+    calls = [found.copy() for _ in range(count)]
+    for name, rows in found.items():
+        if type(rows) is not int:
+            ones = [[row] for row in rows] if type(rows) is list else rows[:, None]
+            for call, one in zip(calls, ones, strict=True):
+                call[name] = one
+    return calls
+
+
+def build(result: type[R], found: Fields) -> R:
+    # A frozen dataclass's constructor would cost more than all the rest of a stacked call.
+    instance = _new(result)
+    _set_attribute(instance, "__dict__", found)
+    return instance
+
+
+def read_tokens(response: StreamSampleResponse) -> list[Token]:
+    shared = (response.version, response.seed, response.given_table or None)
+    return [
+        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, *shared)
+        for t in response.tokens
+    ]

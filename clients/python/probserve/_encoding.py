@@ -1,0 +1,106 @@
+"""A method's arguments as a protobuf message."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from probserve import _payloads, tensors
+from probserve._errors import invalid
+from probserve._payloads import Rows
+from probserve.v1.inference_pb2 import ResponsibilitiesRequest, SampleRequest, ScoreRequest
+from probserve.v1.models_pb2 import GetModelRequest
+
+RPCS = {"score": "Score", "sample": "Sample", "responsibilities": "Responsibilities"}
+
+
+class ScoreOptions(TypedDict, total=False):
+    """The options of `score`. None leaves one at its default."""
+
+    end: ArrayLike | None
+    """Language model: whether to score a closing `<S>`. One flag or one per row; default True."""
+    mask: ArrayLike | None
+    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
+
+
+class SampleOptions(TypedDict, total=False):
+    """The options of `sample` and `stream_sample`. None leaves one at its default."""
+
+    n: int | None
+    """Draws for each row of `given`; default 1."""
+    seed: int | None
+    """From 0 to 2**64 - 1; random by default."""
+    temperature: float | None
+    """Divides logits, or multiplies a Gaussian policy's variance; default 1."""
+    greedy: bool | None
+    """Takes the most likely value."""
+    max_tokens: int | None
+    """Language model: the longest draw; default 64."""
+    top_k: int | None
+    """Language model: draws among the k likeliest words."""
+    top_p: float | None
+    """Language model: draws among the fewest likeliest words that hold this much probability."""
+    mask: ArrayLike | None
+    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
+    row_offset: int | None
+    """The number of the first row, when this call is a piece of a larger one."""
+    draw_offset: int | None
+    """The number of the first draw, likewise."""
+
+
+_OPTIONS = {
+    "score": frozenset(ScoreOptions.__annotations__),
+    "sample": frozenset(SampleOptions.__annotations__),
+    "responsibilities": frozenset({"impute"}),
+}
+_MESSAGES = {
+    "score": ScoreRequest,
+    "sample": SampleRequest,
+    "responsibilities": ResponsibilitiesRequest,
+}
+
+
+def get_model(model: str) -> GetModelRequest:
+    try:
+        return GetModelRequest(model=model)
+    except (TypeError, ValueError) as cause:
+        raise invalid(f"the model's name cannot be encoded: {cause}", "model") from None
+
+
+def encode(
+    method: str, model: str, values: Rows | None, given: Rows | None, options: Mapping[str, Any]
+) -> Any:
+    """The request message of the method's RPC."""
+    message: Any = _MESSAGES[method](raw_results=True)
+    field = "model"
+    try:
+        message.model = model
+        for field, rows in (("values", values), ("given", given)):
+            if rows is not None:
+                _payloads.write(getattr(message, field), field, rows)
+    except (TypeError, ValueError) as cause:
+        raise invalid(f"the call cannot be encoded: {cause}", field) from None
+    for name, value in options.items():
+        if name not in _OPTIONS[method]:
+            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+        if value is not None:
+            _set_option(message, name, value)
+    return message
+
+
+def _set_option(message: Any, name: str, value: Any) -> None:
+    if name == "mask":
+        tensors.write(message.mask, _payloads.numbers(name, value))
+    elif name == "end":
+        flags = np.atleast_1d(_payloads.numbers(name, value))
+        if flags.ndim != 1 or not flags.size or not np.isin(flags, (0, 1)).all():
+            raise invalid(f"end: got {value!r}; expected one flag, or one per row", name)
+        message.end.extend(flags.astype(bool).tolist())
+    else:
+        try:
+            setattr(message, name, value.item() if isinstance(value, np.generic) else value)
+        except (TypeError, ValueError, OverflowError):
+            problem = "out of range" if isinstance(value, numbers.Integral) else "of the wrong type"
+            raise invalid(f"{name}: {value!r} is {problem}", name) from None
