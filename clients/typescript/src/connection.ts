@@ -11,7 +11,7 @@ import {
 } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 
-import { invalid, ProbserveError, Status } from "./errors.js";
+import { cancelled, fromRpc, invalid } from "./errors.js";
 
 /** PEM texts. `cert` and `key` identify the client to a server that asks. */
 export interface Tls {
@@ -93,7 +93,7 @@ export class Connection {
     return new Promise((resolve, reject) => {
       const call = this.#client.makeUnaryRequest(
         ...this.#arguments(method, request, options),
-        (error, response) => (response ? resolve(response) : reject(translated(error))),
+        (error, response) => (response ? resolve(response) : reject(fromRpc(error))),
       );
       this.#watch(call, options.signal);
     });
@@ -112,7 +112,7 @@ export class Connection {
     try {
       yield* call;
     } catch (error) {
-      throw translated(error);
+      throw fromRpc(error);
     } finally {
       call.cancel();
     }
@@ -129,9 +129,10 @@ export class Connection {
     request: MessageInitShape<I>,
     { timeoutMs = this.#timeoutMs, signal, traceparent }: CallOptions,
   ) {
-    if (this.#closed) throw new ProbserveError(Status.CANCELLED, "the client is closed");
-    if (signal?.aborted) throw new ProbserveError(Status.CANCELLED, "the call was aborted");
-    if (Number.isNaN(timeoutMs)) throw invalid("timeoutMs: got NaN; expected milliseconds");
+    if (this.#closed) throw cancelled("the client is closed");
+    if (signal?.aborted) throw cancelled("the call was aborted");
+    if (Number.isNaN(timeoutMs))
+      throw invalid("timeoutMs: got NaN; expected milliseconds", { field: "timeoutMs" });
     const metadata = this.#metadata.clone();
     if (traceparent) metadata.set("traceparent", printable("traceparent", traceparent));
     return [
@@ -158,7 +159,8 @@ export class Connection {
 function credentials(tls: boolean | Tls | undefined): grpc.ChannelCredentials {
   if (!tls) return grpc.credentials.createInsecure();
   const { ca, key, cert }: Tls = tls === true ? {} : tls;
-  if (!cert !== !key) throw invalid("tls: a client's certificate and its key go together");
+  if (!cert !== !key)
+    throw invalid("tls: a client's certificate and its key go together", { field: "tls" });
   return grpc.credentials.createSsl(
     ...[ca, key, cert].map((pem) => (pem ? Buffer.from(pem) : null)),
   );
@@ -166,7 +168,7 @@ function credentials(tls: boolean | Tls | undefined): grpc.ChannelCredentials {
 
 /** gRPC's own check would quote the text, which may be a secret. */
 function printable(name: string, text: string): string {
-  if (!/^[ -~]*$/.test(text)) throw invalid(`${name}: expected printable ASCII`);
+  if (!/^[ -~]*$/.test(text)) throw invalid(`${name}: expected printable ASCII`, { field: name });
   return text;
 }
 
@@ -177,9 +179,4 @@ function encoded<I extends DescMessage>(schema: I, request: MessageInitShape<I>)
   } catch (error) {
     throw invalid(error instanceof Error ? error.message : String(error));
   }
-}
-
-function translated(error: unknown): ProbserveError {
-  const { code, details } = error as Partial<grpc.ServiceError>;
-  return new ProbserveError(code ?? Status.UNKNOWN, details ?? String(error));
 }

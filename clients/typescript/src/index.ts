@@ -3,6 +3,7 @@
 export { Client } from "./client.js";
 export type { CallOptions, ClientOptions, Tls } from "./connection.js";
 export { ProbserveError, Status } from "./errors.js";
+export type { ErrorMetadata } from "./errors.js";
 export type { GetStatsResponse, Model, ModelVersion } from "./gen/probserve/v1/models_pb.js";
 export { VersionState } from "./gen/probserve/v1/models_pb.js";
 export { TableRows } from "./payloads.js";

@@ -2,7 +2,7 @@
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 
-import { invalid } from "./errors.js";
+import { type ErrorMetadata, invalid } from "./errors.js";
 import type { Columns_ColumnSchema, PayloadSchema } from "./gen/probserve/v1/data_pb.js";
 import { isList, writeTensor } from "./tensors.js";
 
@@ -57,7 +57,9 @@ export function writePayload(field: string, rows: Rows): Payload {
     );
   }
   if (items.every(isList) && items.some((row) => row.length !== items[0]?.length)) {
-    const ids = items.map((row, index) => ({ ids: wholeNumbers(`${field}: row ${index}`, row) }));
+    const ids = items.map((cells, row) => ({
+      ids: wholeNumbers(`${field}: row ${row}`, cells, { field, row }),
+    }));
     return { form: { case: "tokenIds", value: { rows: ids } } };
   }
   return { form: { case: "tensor", value: writeTensor(field, items) } };
@@ -68,7 +70,7 @@ function isRecord(value: unknown): value is Named<unknown> {
 }
 
 function columns(field: string, entries: [string, unknown][]): Payload {
-  const written = entries.map(([name, cells]) => column(`${field} column '${name}'`, name, cells));
+  const written = entries.map(([name, cells]) => column(field, name, cells));
   return { form: { case: "columns", value: { columns: written } } };
 }
 
@@ -79,26 +81,28 @@ function column(
 ): MessageInitShape<typeof Columns_ColumnSchema> {
   const items = isList(cells) ? Array.from(cells) : [cells];
   if (!items.some((cell) => typeof cell === "string")) {
-    return { name, cells: { case: "tensor", value: writeTensor(field, items) } };
+    const value = writeTensor(field, items, `${field} column '${name}'`);
+    return { name, cells: { case: "tensor", value } };
   }
   const rows = items.map((cell) => (Number.isNaN(cell) ? "" : String(cell ?? "")));
   return { name, cells: { case: "labels", value: { rows } } };
 }
 
 function tableRows(field: string, { table, choice }: TableRows): Payload {
-  const indices = wholeNumbers(`${field}: indices`, choice.indices ?? []);
-  const keys = listed(`${field}: keys`, choice.keys ?? []).map(String);
+  const indices = wholeNumbers(`${field}: indices`, choice.indices ?? [], { field });
+  const keys = listed(`${field}: keys`, choice.keys ?? [], { field }).map(String);
   return { form: { case: "tableRows", value: { table, array: choice.array, indices, keys } } };
 }
 
-function wholeNumbers(what: string, cells: unknown): bigint[] {
-  return listed(what, cells).map((cell) => {
+function wholeNumbers(what: string, cells: unknown, where: ErrorMetadata): bigint[] {
+  return listed(what, cells, where).map((cell) => {
     if (typeof cell === "bigint" || Number.isSafeInteger(cell)) return BigInt(cell as number);
-    throw invalid(`${what} holds ${cell}; expected whole numbers, as token ids and indices are`);
+    const expected = "expected whole numbers, as token ids and indices are";
+    throw invalid(`${what} holds ${cell}; ${expected}`, where);
   });
 }
 
-function listed(what: string, cells: unknown): unknown[] {
-  if (!isList(cells)) throw invalid(`${what}: got a ${typeof cells}; expected an array`);
+function listed(what: string, cells: unknown, where: ErrorMetadata): unknown[] {
+  if (!isList(cells)) throw invalid(`${what}: got a ${typeof cells}; expected an array`, where);
   return Array.from(cells);
 }

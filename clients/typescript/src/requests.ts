@@ -62,7 +62,7 @@ export function scoreRequest(
 ): MessageInitShape<typeof ScoreRequestSchema> {
   refuseOthers(rest);
   if (Array.isArray(end) && end.length === 0)
-    throw invalid("end: expected one flag, or one per row");
+    throw invalid("end: expected one flag, or one per row", { field: "end" });
   return {
     ...conditions(model, given, mask),
     values: writePayload("values", values),
@@ -105,7 +105,8 @@ function conditions(model: string, given: Rows | undefined, mask: unknown) {
 
 /** The encoder would take any text for true. */
 function flag(name: string, value: unknown = false): boolean {
-  if (typeof value !== "boolean") throw invalid(`${name}: got ${value}; expected true or false`);
+  if (typeof value !== "boolean")
+    throw invalid(`${name}: got ${value}; expected true or false`, { field: name });
   return value;
 }
 
@@ -113,7 +114,8 @@ function flag(name: string, value: unknown = false): boolean {
 function exactSeed(seed: number | bigint | undefined): bigint {
   if (seed === undefined) return randomBytes(8).readBigUInt64LE() >> 11n;
   if (typeof seed === "bigint" || Number.isSafeInteger(seed)) return BigInt(seed);
-  throw invalid(`seed: got ${seed}; expected a whole number, as a bigint from 2^53 up`);
+  const expected = "expected a whole number, as a bigint from 2^53 up";
+  throw invalid(`seed: got ${seed}; ${expected}`, { field: "seed" });
 }
 
 /** Plain JavaScript has no compiler to catch a misspelt option. */

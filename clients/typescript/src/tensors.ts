@@ -19,18 +19,19 @@ export function isList(value: unknown): value is ArrayLike<unknown> {
   return Array.isArray(value) || (ArrayBuffer.isView(value) && !(value instanceof DataView));
 }
 
-/** A cell, a row or rows of one length, as float64. `field` names them in an error. */
-export function writeTensor(field: string, cells: unknown): Tensor {
+/** A cell, a row or rows of one length, as float64. `what` names them in an error's words. */
+export function writeTensor(field: string, cells: unknown, what = field): Tensor {
   const outer = isList(cells) ? Array.from(cells) : [cells];
   const rows = outer.length > 0 && outer.every(isList) ? outer : undefined;
   const width = (rows?.[0] ?? outer).length;
   const view = new DataView(new ArrayBuffer(8 * width * (rows?.length ?? 1)));
   (rows ?? [outer]).forEach((row, index) => {
     if (row.length !== width) {
-      throw invalid(`${field}: row ${index} has ${row.length} numbers but row 0 has ${width}`);
+      const message = `${what}: row ${index} has ${row.length} numbers but row 0 has ${width}`;
+      throw invalid(message, { field, row: index });
     }
     for (let column = 0; column < width; column++) {
-      view.setFloat64(8 * (index * width + column), asNumber(field, row[column]), true);
+      view.setFloat64(8 * (index * width + column), asNumber(row[column], field, what), true);
     }
   });
   const shape = rows ? [rows.length, width] : [];
@@ -53,8 +54,8 @@ export function readTensor({ dtype, shape, data }: Tensor): unknown[] {
   return Array.from({ length: rows }, (_, row) => cells.slice(row * width, (row + 1) * width));
 }
 
-function asNumber(field: string, cell: unknown): number {
+function asNumber(cell: unknown, field: string, what: string): number {
   if (cell === null || cell === undefined) return NaN;
   if (["number", "bigint", "boolean"].includes(typeof cell)) return Number(cell);
-  throw invalid(`${field}: got a cell of type ${typeof cell}; expected numbers in rows`);
+  throw invalid(`${what}: got a cell of type ${typeof cell}; expected numbers in rows`, { field });
 }

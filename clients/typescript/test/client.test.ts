@@ -104,6 +104,24 @@ test("bad calls are refused, with the cause", async () => {
   await assert.rejects(client.sample("lm", { max_tokens: 3 }), /no option 'max_tokens'/);
 });
 
+test("an error gives its cause as data", async () => {
+  const infinite = [
+    [0, 0, 0, 0],
+    [0, Infinity, 0, 0],
+  ];
+  const tooLarge = { size: 100_001, unit: "rows", limit: 100_000, flag: "--max-call-rows" };
+  const cases: [() => Promise<unknown>, string, object][] = [
+    [() => client.sample("nope"), "MODEL_NOT_FOUND", {}],
+    [() => client.score("iris", infinite), "INVALID_INPUT", { field: "values", row: 1 }],
+    [() => client.score("iris", [[1, 2], [0.5]]), "INVALID_INPUT", { field: "values", row: 1 }],
+    [() => client.sample("iris", { n: 100_001 }), "CALL_TOO_LARGE", tooLarge],
+    [() => collect(client.streamSample("iris")), "UNSUPPORTED_METHOD", {}],
+    [() => client.sample("iris", { timeoutMs: -1 }), "DEADLINE_EXCEEDED", {}],
+    [() => client.sample("iris", { signal: AbortSignal.abort() }), "CANCELLED", {}],
+  ];
+  for (const [call, reason, metadata] of cases) await assert.rejects(call(), { reason, metadata });
+});
+
 test("a deadline, a signal, leaving a stream and closing each end a call", async () => {
   await refused(client.sample("wide-lm", { ...LONG, timeoutMs: 500 }), Status.DEADLINE_EXCEEDED);
   const late = client.streamSample("wide-lm", { ...LONG, timeoutMs: 500 });
