@@ -1,5 +1,8 @@
 """A response message as results."""
 
+from collections import deque
+from itertools import repeat
+from operator import setitem
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -41,12 +44,14 @@ def _read_array(tensor: Tensor) -> Array:
 
 def unstack(found: Fields, count: int) -> list[Fields]:
     """The fields of a reply to `count` stacked calls, as those of each."""
-    calls = [found.copy() for _ in range(count)]
+    calls = list(map(dict.copy, repeat(found, count)))
     for name, rows in found.items():
         if type(rows) is not int:
             ones = [[row] for row in rows] if type(rows) is list else rows[:, None]
-            for call, one in zip(calls, ones, strict=True):
-                call[name] = one
+            if len(ones) != count:
+                raise ValueError(f"{name}: got {len(ones)} rows for {count} calls")
+            # It sets the field of every call, in a loop that runs in C.
+            deque(map(setitem, calls, repeat(name), ones), maxlen=0)
     return calls
 
 
