@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from probserve_server.compute.callables import make_callable
 from probserve_server.compute.devices import Device
+from probserve_server.compute.signatures import Observe, Signatures
 from probserve_server.compute.tensorflow import Tensor, tf
 
 # Weights go to the device in groups, so that the host never holds much more than one of them.
@@ -17,13 +18,19 @@ _UPLOAD_BYTES = 64 << 20
 class Program:
     """A prebuilt function from arrays to named arrays. It runs on the thread that calls it."""
 
-    def __init__(self, run: Callable[..., Sequence[Any]], names: Sequence[str]) -> None:
+    def __init__(
+        self, run: Callable[..., Sequence[Any]], names: Sequence[str], observe: Observe | None
+    ) -> None:
         self._run = run
         self._names = names
+        self._observe = observe
 
     def __call__(self, *inputs: NDArray[Any]) -> dict[str, Any]:
         """`inputs` must have exactly the declared types: TensorFlow does not convert them."""
-        return dict(zip(self._names, self._run(*inputs), strict=True))
+        results = self._run(*inputs)
+        if self._observe is not None:
+            self._observe(inputs, results)
+        return dict(zip(self._names, results, strict=False))
 
 
 class Graph:
@@ -34,11 +41,12 @@ class Graph:
         self.graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=self.graph, config=_config(device))
         self._uploads: list[tuple[Tensor, NDArray[Any], Any]] = []
+        self._signatures = Signatures()
 
     @contextmanager
     def building(self) -> Iterator[None]:
         """Operations made inside belong to this graph and its device."""
-        with self.graph.as_default(), tf.device(f"/device:{str(self.device).upper()}"):
+        with self._scope():
             yield
         self._upload()
 
@@ -60,11 +68,19 @@ class Graph:
         return self.variable(array).read_value()
 
     def program(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> Program:
-        return Program(make_callable(self._session, inputs, list(outputs.values())), list(outputs))
+        with self._scope():
+            probes, observe = self._signatures.watch(inputs, outputs.values())
+        run = make_callable(self._session, inputs, [*outputs.values(), *probes])
+        return Program(run, list(outputs), observe)
 
     def close(self) -> None:
         """Frees the weights and everything that was compiled for them."""
         self._session.close()
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        with self.graph.as_default(), tf.device(f"/device:{str(self.device).upper()}"):
+            yield
 
     def _upload(self) -> None:
         if self._uploads:

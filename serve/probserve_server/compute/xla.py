@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probserve_server.compute.tensorflow import tf
+from probserve_server.compute.signatures import Signatures
+from probserve_server.compute.tensorflow import Tensor, tf
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -15,15 +16,36 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False)  # type: ignore[no-any-return]
 
 
+def compilations() -> int:
+    """How many times this process's programs have made XLA compile. Safe from any thread."""
+    return Signatures.total
+
+
+def stored(tensor: Tensor) -> Tensor:
+    """Inside a compiled function: `tensor`, made once and not again for each of its uses."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.optimization_barrier(tensor)[0]
+
+
+def forked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` as a call that takes a thread of its own from the inter-op pool.
+
+    TensorFlow's executor takes the launch of an XLA computation for a cheap operation, and runs
+    all that are ready on one thread. A call that is not inlined has an executor to itself.
+    """
+
+    def call(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return tf.function(call, autograph=False, experimental_attributes={"_noinline": True})  # type: ignore[no-any-return]
+
+
 class Buckets:
     """The only row counts with which a compiled function is run."""
 
-    compilations = 0
-    """How many buckets have had their first use in this process. Each is one compilation."""
-
     def __init__(self, sizes: Iterable[int]) -> None:
         self._sizes = sorted(set(sizes))
-        self._unused = set(self._sizes)
         self.largest = self._sizes[-1]
 
     def __iter__(self) -> Iterator[int]:
@@ -32,9 +54,6 @@ class Buckets:
     def pad(self, array: NDArray[Any]) -> NDArray[Any]:
         """`array`, with rows of zeros added up to the next size."""
         size = self._sizes[bisect.bisect_left(self._sizes, len(array))]
-        if size in self._unused:
-            self._unused.discard(size)
-            Buckets.compilations += 1
         if size == len(array):
             return array
         padded = np.zeros((size, *array.shape[1:]), array.dtype)

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from probserve_server.compute.counter import RequestCounter
-from probserve_server.compute.xla import Buckets
+from probserve_server.compute.xla import compilations
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE
 from probserve_server.telemetry.grpc_metrics import SECONDS, GrpcMetrics
 from probserve_server.telemetry.series import Counter, Histogram
@@ -109,5 +109,5 @@ class _ComputeCollector:
         yield CounterMetricFamily(
             "probserve_compilations",
             "Shapes compiled by XLA. It rises only while a version loads.",
-            Buckets.compilations,
+            compilations(),
         )

@@ -1,22 +1,25 @@
 """The pass over the rows: responsibilities, and the sums that they weight, a chunk at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.compute.xla import compiled
+from probserve_server.compute.xla import compiled, forked
 from probserve_server.fit.mixture.factor import FactorFit
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
 
 Terms = dict[str, Any]
 """`log_weights`, and in `factors` what each factor has prepared."""
+Part = Callable[[Terms, Tensor, Tensor], Any]
+"""From the terms, all of a group's rows, and a first row: the sums over some rows from there."""
 
 _CHUNK_CELLS = 1 << 17  # A chunk's [rows, components, width] temporaries stay in the CPU's cache.
 _GPU_CHUNK_CELLS = 1 << 24
+_BLOCK_CHUNKS = 16
 _LEAST_CHUNK_ROWS = 64
 _MOST_CELLS = 1 << 20
 _CELLS_WORTH_COMPILING = 1 << 20
@@ -37,7 +40,7 @@ class Expectation:
         groups = {int(size): np.flatnonzero(sizes == size) for size in np.unique(sizes)}
         self._rows = {size: len(rows) // replicas.count + 1 for size, rows in groups.items()}
         self._shards = replicas.each(
-            lambda index: {n: cells[rows[index :: replicas.count]] for n, rows in groups.items()}
+            lambda index: {n: _pick(cells, r[index :: replicas.count]) for n, r in groups.items()}
         )
         self._total = tf.function(partial(replicas.total, self._of_shard), autograph=False)
 
@@ -63,33 +66,20 @@ class Expectation:
         budget = _GPU_CHUNK_CELLS if self._replicas.has_gpu else _CHUNK_CELLS
         least = min(_LEAST_CHUNK_ROWS, 1 + _MOST_CELLS // per_row)
         size = min(self._rows[gaps], max(least, budget // per_row))
+        of_chunk = partial(self._of_chunk, size=size, gaps=gaps)
         # XLA's batched factorisations are slower than the ordinary kernels.
-        is_hot = not gaps and self._rows[gaps] * per_row >= _CELLS_WORTH_COMPILING
-        of_chunk = partial(self._of_chunk, gaps=gaps)
-        run: Any = compiled(of_chunk) if is_hot else tf.function(of_chunk, autograph=False)
+        if gaps or self._rows[gaps] * per_row < _CELLS_WORTH_COMPILING:
+            part, stride = of_chunk, size
+        else:
+            part, stride = _in_blocks(of_chunk, size)
         rows = tf.shape(cells, tf.int64)[0]
+        return _sum_over(part, terms, cells, (0, rows, stride), 2 * self._replicas.threads)
 
-        def chunk(start: Tensor) -> tuple[Tensor, Tensor]:
-            """Every chunk has one size. Past the end, the last row comes again with no weight."""
-            places = start + np.arange(size)
-            return tf.gather(cells, tf.minimum(places, rows - 1)), tf.cast(
-                places < rows, tf.float64
-            )
-
-        def add_chunk(start: Tensor, sums: Any) -> tuple[Tensor, Any]:
-            return start + size, tf.nest.map_structure(tf.add, sums, run(terms, *chunk(start)))
-
-        first = tf.constant(0, tf.int64)
-        shapes = run.get_concrete_function(terms, *chunk(first)).structured_outputs
-        zeros = tf.nest.map_structure(lambda sums: tf.zeros(sums.shape, tf.float64), shapes)
-        return tf.while_loop(
-            lambda start, _: start < rows,
-            add_chunk,
-            (first, zeros),
-            parallel_iterations=2 * self._replicas.threads,
-        )[1]
-
-    def _of_chunk(self, terms: Terms, cells: Tensor, weights: Tensor, gaps: int) -> Any:
+    def _of_chunk(self, terms: Terms, cells: Tensor, start: Tensor, size: int, gaps: int) -> Any:
+        """Every chunk has one size. Past the end, the last row comes again with no weight."""
+        places, rows = start + np.arange(size), tf.shape(cells, tf.int64)[0]
+        weights = tf.cast(places < rows, tf.float64)
+        cells = tf.gather(cells, tf.minimum(places, rows - 1))
         joint, collectors = self._joint(terms, cells, gaps)
         best = tf.reduce_max(joint, 1, keepdims=True)
         shares = tf.exp(joint - best)
@@ -111,3 +101,41 @@ class Expectation:
             strict=True,
         )
         return tf.add_n(densities) + terms["log_weights"], collectors
+
+
+def _pick(cells: Array, rows: Array) -> Array:
+    """With no copy if the ascending `rows` are all of them."""
+    return cells if len(rows) == len(cells) else cells[rows]
+
+
+def _in_blocks(of_chunk: Part, size: int) -> tuple[Part, int]:
+    """The sums over a block of chunks as one XLA computation, and the rows in a block.
+
+    A chunk's kernels are too short to share among cores, and so is a chunk to hand to another
+    thread. So each core takes whole blocks.
+    """
+    stride = _BLOCK_CHUNKS * size
+
+    def of_block(terms: Terms, cells: Tensor, start: Tensor) -> Any:
+        stop = tf.minimum(start + stride, tf.shape(cells, tf.int64)[0])
+        return _sum_over(of_chunk, terms, cells, (start, stop, size), 1)
+
+    return forked(compiled(of_block)), stride
+
+
+def _sum_over(
+    part: Part, terms: Terms, cells: Tensor, span: tuple[Tensor, Tensor, int], at_once: int
+) -> Any:
+    """Adds up `part` for each start in `range(*span)`, in that order whichever finishes first."""
+    first, stop, stride = span
+    first = tf.cast(first, tf.int64)
+    run = tf.function(part, autograph=False)
+
+    def add(start: Tensor, sums: Any) -> tuple[Tensor, Any]:
+        return start + stride, tf.nest.map_structure(tf.add, sums, run(terms, cells, start))
+
+    shapes = run.get_concrete_function(terms, cells, first).structured_outputs
+    zeros = tf.nest.map_structure(lambda sums: tf.zeros(sums.shape, tf.float64), shapes)
+    return tf.while_loop(
+        lambda start, _: start < stop, add, (first, zeros), parallel_iterations=at_once
+    )[1]

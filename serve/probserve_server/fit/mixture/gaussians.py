@@ -142,12 +142,14 @@ class FullFit(GaussianFit):
         standard = tf.matmul(offsets, terms["whiten"], transpose_b=True)
 
         def collect(shares: Tensor) -> Sums:
-            weighted = tf.transpose(shares)[:, :, None] * offsets
-            scatter = tf.matmul(weighted, offsets, transpose_a=True)
-            return {
-                "offsets": tf.reduce_sum(weighted, 1),
-                "scatter": scatter + unseen(shares) if unseen else scatter,
-            }
+            if unseen:
+                weighted = tf.transpose(shares)[:, :, None] * offsets
+                scatter = tf.matmul(weighted, offsets, transpose_a=True) + unseen(shares)
+                return {"offsets": tf.reduce_sum(weighted, 1), "scatter": scatter}
+            # XLA's quick product takes no transposed left side, so these have the rows last.
+            by_column = tf.transpose(cells) - terms["means"][:, :, None]
+            weighted = tf.transpose(shares)[:, None] * by_column
+            return {"offsets": tf.reduce_sum(weighted, 2), "scatter": weighted @ offsets}
 
         return tf.transpose(-0.5 * tf.reduce_sum(tf.square(standard), 2) - log_scale), collect
 

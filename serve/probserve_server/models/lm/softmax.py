@@ -11,7 +11,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.compute.xla import compiled
+from probserve_server.compute.xla import compiled, stored
 from probserve_server.models.lm.spec import SOFTMAX_CHUNK, LmSpec
 
 BLOCK = 256
@@ -90,6 +90,8 @@ def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, T
     """A chunk's logits, flattened in the order of their product, and each row's log-sum-exp."""
 
     def summed(logits: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        # Otherwise XLA adds the bias a second time for the flat copy, in a slow loop.
+        logits = stored(logits)
         top = tf.reduce_max(logits, axis, keepdims=True)
         total = tf.squeeze(top, axis) + tf.math.log(tf.reduce_sum(tf.exp(logits - top), axis))
         return tf.reshape(logits, [-1]), total

@@ -24,6 +24,9 @@ PATTERN_CACHE_BYTES = 64 << 20
 # Rounding in the stacked product grows with a component's distance from the common centre. Up to
 # this many standard deviations, it stays below 1e-11.
 _STACKING_REACH = 1e4
+_MOST_BANDS = 4
+_LEAST_BAND = 8
+_UNROLLED_WIDTH = 64  # A longer sum takes too long to compile.
 
 
 class FullGaussian(Factor):
@@ -43,11 +46,10 @@ class FullGaussian(Factor):
         self._log_scale = graph.weight(log_scales.sum(axis=1))
         centre = np.median(means, axis=0)
         reach = np.einsum("kij,kj->ki", np.abs(whiten), np.abs(means - centre)).max()
-        self._bands: list[tuple[Tensor, Tensor]] = []
+        self._bands: list[Tensor] = []
         if reach <= _STACKING_REACH:
             self._centre = graph.weight(centre)
-            for stacked, shift in _stack(whiten, means - centre):
-                self._bands.append((graph.weight(stacked), graph.weight(shift)))
+            self._bands = [graph.weight(band) for band in _stack(whiten, means - centre)]
         else:
             self._whiten = graph.weight(whiten)
         self.pattern_inputs = tuple(
@@ -61,13 +63,9 @@ class FullGaussian(Factor):
         if not self._bands:
             standard = tf.einsum("kij,bkj->bki", self._whiten, cells[:, None] - self._means)
             return -0.5 * tf.reduce_sum(tf.square(standard), 2) - self._log_scale
-        centred, squares = cells - self._centre, []
-        for stacked, shift in self._bands:
-            band = tf.square(centred[:, : stacked.shape[0]] @ stacked - shift)
-            components = self._means.shape[0]
-            by_component = tf.reshape(band, [-1, stacked.shape[1] // components, components])
-            squares.append(tf.reduce_sum(by_component, 1))
-        return -0.5 * tf.add_n(squares) - self._log_scale
+        affine = tf.pad(cells - self._centre, [[0, 0], [1, 0]], constant_values=1)
+        bands = [affine[:, : band.shape[0]] @ band for band in self._bands]
+        return -0.5 * _squared_norms(bands, self._means.shape[0]) - self._log_scale
 
     def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
         log_scales = self.pattern_inputs[2]
@@ -99,20 +97,29 @@ class FullGaussian(Factor):
         return tf.gather(self._means, component) + spread
 
 
-def _stack(whiten: Array, means: Array) -> Iterator[tuple[Array, Array]]:
-    """For each band of z, a matrix and a shift that give it for all components in one product.
+def _stack(whiten: Array, means: Array) -> Iterator[Array]:
+    """For each band of z, a matrix that gives it for all components from a 1 and the first cells.
 
-    The first half of z needs only the first half of a row, so two bands save a quarter of the
-    work. The component varies fastest, which makes the sum over z a sum of whole vectors.
+    A band needs no later cell, so four bands save three eighths of the work. The component varies
+    fastest, which makes the sum over z a sum of whole vectors.
     """
     width = whiten.shape[1]
-    shift = np.einsum("kij,kj->ik", whiten, means)
-    edges = (0, width // 2, width) if width >= 16 else (0, width)
-    for start, stop in itertools.pairwise(edges):
-        yield (
-            whiten[:, start:stop, :stop].transpose(2, 1, 0).reshape(stop, -1),
-            shift[start:stop].ravel(),
-        )
+    shift = np.einsum("kij,kj->ki", whiten, means)
+    affine = np.concatenate([-shift[:, :, None], whiten], axis=2)
+    count = min(_MOST_BANDS, max(1, width // _LEAST_BAND))
+    for start, stop in itertools.pairwise(width * band // count for band in range(count + 1)):
+        yield affine[:, start:stop, : stop + 1].transpose(2, 1, 0).reshape(stop + 1, -1)
+
+
+def _squared_norms(bands: list[Tensor], components: int) -> Tensor:
+    """|z|^2 [rows, components], from bands [rows, their share of the width x components]."""
+    sizes = [band.shape[1] // components for band in bands]
+    if sum(sizes) <= _UNROLLED_WIDTH:
+        # XLA makes one pass of this. Of a reduction it makes two, with the squares stored between.
+        parts = [tf.split(band, size, 1) for band, size in zip(bands, sizes, strict=True)]
+        return tf.add_n([tf.square(z) for z in itertools.chain(*parts)])
+    stacks = [tf.reshape(b, [-1, size, components]) for b, size in zip(bands, sizes, strict=True)]
+    return tf.add_n([tf.reduce_sum(tf.square(stack), 1) for stack in stacks])
 
 
 def _factorise(covariances: Array, order: tuple[int, ...]) -> tuple[Array, Array, Array]:

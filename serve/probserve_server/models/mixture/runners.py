@@ -7,18 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from probserve_server.compute.graph import Graph, Program
-from probserve_server.compute.xla import Buckets, compiled
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.mixture import tail
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.drift import MixtureDriftMonitor
 from probserve_server.models.mixture.patterns import Patterns
+from probserve_server.models.mixture.tiles import Tiles
 from probserve_server.models.rows import RowRunner
 
-_TILE_CELLS = 1 << 17  # A tile's [rows, components, width] temporary stays in the CPU's cache.
-_GPU_TILE_CELLS = 1 << 24
-_STEP_TILES = 8
 _SCRATCH_CELLS = 1 << 21
 _PATTERN_ROWS = 256  # Each row of a step can need a factorisation of its own.
 IMPOSSIBLE = "row {row} has probability 0 under the model, so nothing can be conditional on it"
@@ -42,8 +39,7 @@ class MixtureRunners:
 
     def warm_up(self) -> None:
         """Also makes the draws behind `tail_prob` and `drift`, without which nothing can score."""
-        for size in self._tiles:
-            self._complete(self._assign_tile, np.zeros((size, self._mixture.width)))
+        self._tiles.warm_up()
         draws = self._own_draws()
         self._tail = tail.Tail(draws["log_prob"])
         self.drift = MixtureDriftMonitor(
@@ -60,39 +56,20 @@ class MixtureRunners:
                 keys[start : start + self._max_batch_size], self._mixture.noise_width
             )
             drawn = self._draw(uniform, np.zeros((len(uniform), 1), bool))
-            parts.append(self._complete(self._score_tile, drawn["values"]))
+            parts.append(self._tiles.score(drawn["values"]))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _build_complete(self) -> None:
-        mixture = self._mixture
-        cells = _GPU_TILE_CELLS if self._graph.device.is_gpu else _TILE_CELLS
-        tile = max(1, min(4096, cells // (mixture.components * mixture.width)))
-        self._tiles = Buckets(math.ceil(tile / 4**shrink) for shrink in range(4))
-        outputs = compiled(mixture.score)(self._cells)
-        self._assign_tile = self._graph.program([self._cells], outputs)
-        self._score_tile = self._graph.program([self._cells], _without(outputs, "responsibilities"))
-        max_batch_size, assign = (
-            _STEP_TILES * tile,
-            functools.partial(self._complete, self._assign_tile),
-        )
-        self.score = RowRunner(self._score, max_batch_size, self._flops, 24, "")
+        self._tiles = tiles = Tiles(self._mixture, self._graph)
+        score = functools.partial(tiles.score, finish=self._with_tail_prob)
+        self.score = RowRunner(score, tiles.step_rows, self._flops, 24, "")
         self.assign = RowRunner(
-            assign, max_batch_size, self._flops, 16 + 8 * mixture.components, ""
+            tiles.assign, tiles.step_rows, self._flops, 16 + 8 * self._mixture.components, ""
         )
 
-    def _score(self, cells: Array) -> Outputs:
-        outputs = self._complete(self._score_tile, cells)
+    def _with_tail_prob(self, outputs: Outputs) -> Outputs:
         outputs["tail_prob"] = self._tail.prob(outputs["log_prob"])
         return outputs
-
-    def _complete(self, program: Program, cells: Array) -> Outputs:
-        tile, rows = self._tiles.largest, len(cells)
-        parts = [
-            program(self._tiles.pad(cells[start : start + tile])) for start in range(0, rows, tile)
-        ]
-        if len(parts) == 1:
-            return {name: array[:rows] for name, array in parts[0].items()}
-        return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
 
     def _build_gapped(self) -> None:
         mixture = self._mixture
@@ -140,7 +117,7 @@ class MixtureRunners:
 
     def _sample(self, keys: Array, greedy: Array) -> Outputs:
         outputs = self._draw(noise.uniform(keys, self._mixture.noise_width), greedy)
-        outputs["log_prob"] = self._complete(self._score_tile, outputs["values"])["log_prob"]
+        outputs["log_prob"] = self._tiles.score(outputs["values"])["log_prob"]
         return _with_sampling_log_prob(outputs, greedy, self._mixture.excess)
 
     def _sample_given(self, keys: Array, greedy: Array, conditions: Array) -> Outputs:
