@@ -5,13 +5,19 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import fitting, large, serving
+from benchmarks import bursts, fitting, large, mixtures, serving
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
 from benchmarks.workloads import write_small_models
 
-PARTS = {"serving": serving.run, "large": large.run, "fitting": fitting.run}
+PARTS = {
+    "serving": serving.run,
+    "mixtures": mixtures.run,
+    "bursts": bursts.run,
+    "large": large.run,
+    "fitting": fitting.run,
+}
 
 
 def main() -> None:

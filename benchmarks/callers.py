@@ -9,6 +9,8 @@ import grpc
 import numpy as np
 
 import probserve
+from probserve import tensors
+from probserve.v1.inference_pb2 import SampleRequest, ScoreRequest
 
 Answer = dict[str, np.ndarray]
 AsyncCall = Callable[[np.ndarray], Awaitable[Answer]]
@@ -28,6 +30,14 @@ def infer_request(model: str, rows: np.ndarray) -> bytes:
         name=INPUTS[model.partition("-")[0]], datatype=f"FP{8 * rows.itemsize}", shape=rows.shape
     )
     return request.SerializeToString()
+
+
+def native_request(model: str, rows: np.ndarray) -> tuple[str, bytes]:
+    """The path and the request in probserve's own protocol. The server picks a Sample's seed."""
+    rpc, request_type = ("Sample", SampleRequest) if model == "policy" else ("Score", ScoreRequest)
+    request = request_type(model=model, raw_results=True)
+    tensors.write(getattr(request, INPUTS[model]).tensor, rows)
+    return f"/probserve.v1.InferenceService/{rpc}", request.SerializeToString()
 
 
 def _arrays(response: Any) -> Answer:

@@ -13,21 +13,38 @@ from benchmarks.report import Row
 
 _ROWS, _WIDTH, _COMPONENTS = 200_000, 32, 32
 _STEPS = 4
+_SIDES = ("ours", "peer")
+_CORES = {"one core": SERVER_CORE, "two cores": BOTH_CORES}
 
 
 def run(rounds: int) -> list[Row]:
-    rows = []
-    for cores, label in ((SERVER_CORE, "one core"), (BOTH_CORES, "two cores")):
-        pairs = [
-            [run_for_json(module(__name__, side), cores) for side in ("ours", "peer")]
-            for _ in range(rounds)
-        ]
-        for ours, peer in pairs:
-            np.testing.assert_allclose(ours["log_likelihood"], peer["log_likelihood"], rtol=1e-9)
-        ours, peer = ([1 / pair[side]["seconds"] for pair in pairs] for side in (0, 1))
-        rows.append(Row(f"EM, {label}", "steps/s", ours, "scikit-learn", peer, at_least=1.5))
-    ours, peer = ([pair[side]["peak"] / 1e6 for pair in pairs] for side in (0, 1))
-    return [*rows, Row("EM, peak memory", "GB", ours, "scikit-learn", peer)]
+    fits = [_round() for _ in range(rounds)]
+
+    def speeds(side: str, cores: str) -> list[float]:
+        return [1 / found[side, cores]["seconds"] for found in fits]
+
+    rows = [
+        Row(f"EM, {n}", "steps/s", speeds("ours", n), "scikit-learn", speeds("peer", n), 1.5)
+        for n in _CORES
+    ]
+    two, one = speeds("ours", "two cores"), speeds("ours", "one core")
+    ours, peer = ([found[side, "two cores"]["peak"] / 1e6 for found in fits] for side in _SIDES)
+    return [
+        *rows,
+        Row("EM, two cores", "steps/s", two, "one core", one, at_least=1.6),
+        Row("EM, peak memory", "GB", ours, "scikit-learn", peer),
+    ]
+
+
+def _round() -> dict[tuple[str, str], dict[str, float]]:
+    found = {
+        (side, label): run_for_json(module(__name__, side), cores)
+        for side in _SIDES
+        for label, cores in _CORES.items()
+    }
+    first, *rest = (fit["log_likelihood"] for fit in found.values())
+    np.testing.assert_allclose(rest, first, rtol=1e-9)
+    return found
 
 
 def _problem() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

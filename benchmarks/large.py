@@ -40,7 +40,7 @@ def run(rounds: int) -> list[Row]:
         _largest_calls(client)
         found["largest"].append(server.running.peak_bytes() / _GB)
     with (
-        servers.probserve("lm", "policy", "mixture", cores=BOTH_CORES) as server,
+        servers.probserve("lm", "policy", cores=BOTH_CORES) as server,
         probserve.Client(server.address) as client,
     ):
         for _ in range(rounds):
@@ -111,11 +111,6 @@ def _tokens_per_second(address: str, streams: int) -> float:
     return asyncio.run(together())
 
 
-def _call_ms(server: Server, model: str, rows: int) -> float:
-    work = serving.Work("", model, callers=1, rows=rows)
-    return serving.measure(work, serving.SETTINGS[0], server)["p50 µs"] / 1000
-
-
 def _one_core(server: Server, client: probserve.Client) -> dict[str, float]:
     blas = run_for_json(module("benchmarks.full_lm", "blas"), SERVER_CORE)
     unshared, score = _ms_per_prefix(client, _sentences(SENTENCES))
@@ -132,7 +127,7 @@ def _one_core(server: Server, client: probserve.Client) -> dict[str, float]:
             for n in (8, 80)
         },
         **{
-            f"{model} {rows}": _call_ms(server, model, rows)
+            f"{model} {rows}": serving.call_ms(server, model, rows)
             for model in ("policy", "mixture")
             for rows in (4096, 40960)
         },
@@ -168,7 +163,6 @@ def _two_cores(server: Server, client: probserve.Client) -> dict[str, float]:
 
     figures = {
         "score on 2": _ms_per_prefix(client, _sentences(SENTENCES))[1],
-        "mixture on 2": _call_ms(server, "mixture", 40960),
         "idle p99": policy_p99(),
     }
     with _saturated(server.address):
@@ -182,7 +176,7 @@ def _speed_rows(found: Series) -> Iterator[Row]:
     ours, blas, plain = (
         [gigaflops / s for s in found[name]] for name in ("score", "blas", "tensorflow")
     )
-    yield Row("LM Score, 32 x 16 tokens", "GFLOP/s", ours, "bare BLAS product", blas, at_least=0.8)
+    yield Row("LM Score, 32 x 16 tokens", "GFLOP/s", ours, "bare BLAS product", blas, at_least=0.85)
     yield Row(
         "LM Score, 32 x 16 tokens", "GFLOP/s", ours, "whole logits in TensorFlow", plain, at_least=2
     )
@@ -247,10 +241,3 @@ def _scaling_rows(found: Series) -> Iterator[Row]:
             at_most=11,
         )
     yield Row("LM Score on two cores", "s", found["score on 2"], "one core", found["score"])
-    yield Row(
-        "Mixture, 40,960 rows, on two cores",
-        "ms",
-        found["mixture on 2"],
-        "one core",
-        found["mixture 40960"],
-    )

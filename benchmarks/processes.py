@@ -70,6 +70,11 @@ class Running:
         self.process.kill()
         self.process.wait()
 
+    def reset_peak(self) -> int:
+        """Forgets the peak so far, and returns the bytes that it holds now."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.peak_bytes()
+
     def peak_bytes(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])

@@ -37,12 +37,18 @@ class Server:
 
 
 @contextmanager
-def probserve(*models: str, cores: Sequence[int] = SERVER_CORE) -> Iterator[Server]:
+def probserve(
+    *models: str,
+    cores: Sequence[int] = SERVER_CORE,
+    port: int = 50051,
+    flags: Sequence[object] = (),
+) -> Iterator[Server]:
     """With every default: metrics and validation are on."""
-    flags = [flag for name in models for flag in ("--model", f"{name}={MODELS / name}")]
-    with started("probserve", module("probserve_server", "serve", *flags), cores) as running:
+    command = module("probserve_server", "serve", "--port", port, "--ops-port", port + 1, *flags)
+    command += [flag for name in models for flag in ("--model", f"{name}={MODELS / name}")]
+    with started(f"probserve-{port}", command, cores) as running:
         running.wait_until(lambda: "Try:" in running.log.read_text())
-        yield Server("127.0.0.1:50051", running)
+        yield Server(f"127.0.0.1:{port}", running)
 
 
 @contextmanager

@@ -9,17 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from benchmarks import servers
-from benchmarks.callers import INFER, blocking_call, infer_request
+from benchmarks.callers import INFER, blocking_call, infer_request, native_request
 from benchmarks.load import Load
 from benchmarks.native import measure_native
 from benchmarks.processes import LOAD_CORE, module, run_for_json
 from benchmarks.report import Row, spread
 from benchmarks.servers import Server
 from benchmarks.workloads import Inputs
-from probserve._requests import RPCS, Question
 
 OURS = "probserve"
 OURS_OPEN = "probserve, Open Inference"
@@ -145,20 +142,15 @@ def measure(
     inputs = Inputs.make(work.model, work.rows)
     rows = inputs.rows[0]
     if setting.name == OURS:
-        return measure_native(server.address, server.pid, *_own_rpc(model, rows))
+        return measure_native(server.address, server.pid, *native_request(model, rows), seconds)
     if setting.server != "empty grpc.aio":  # h2load reads no answer, so one is checked here.
         inputs.check([0], [blocking_call("unary", server.address, model)(rows)])
-    return measure_native(server.address, server.pid, INFER, infer_request(model, rows))
+    return measure_native(server.address, server.pid, INFER, infer_request(model, rows), seconds)
 
 
-def _own_rpc(model: str, rows: np.ndarray) -> tuple[str, bytes]:
-    """The path and the request in probserve's own protocol."""
-    if model == "policy":
-        question = Question("sample", model, None, rows, {})
-    else:
-        question = Question("score", model, rows, None, {})
-    path = f"/probserve.v1.InferenceService/{RPCS[question.method]}"
-    return path, question.request.SerializeToString()
+def call_ms(server: Server, model: str, rows: int) -> float:
+    """The median time of probserve's calls of so many rows, one at a time."""
+    return measure(Work("", model, callers=1, rows=rows), SETTINGS[0], server)["p50 µs"] / 1000
 
 
 def _print_all(work: Work, settings: dict[str, list[dict[str, float]]]) -> None:
@@ -183,16 +175,17 @@ def _rows(figures: Figures, rounds: int) -> Iterator[Row]:
         title = work.name + ours.removeprefix(OURS)
         return Row(title, unit, series[ours], best, series[best], **target)
 
-    yield against(POLICY_MANY, "calls/s", at_least=3)
+    yield against(POLICY_MANY, "calls/s", at_least=6)
     yield against(POLICY_MANY, "cpu µs", at_most=0.5)
     yield against(POLICY_ONE, "p50 µs", at_most=1)
     yield against(POLICY_BLOCKING, "p50 µs", at_most=1)
+    yield against(POLICY_NATIVE, "calls/s", "Triton", at_least=1.25)
     yield against(POLICY_NATIVE, "calls/s", "KServe", "MLServer", at_least=1.5)
     yield against(POLICY_NATIVE, "calls/s", "empty", at_least=0.7)
-    yield against(POLICY_NATIVE, "calls/s", "Triton")
     for work in (POLICY_NATIVE, MIXTURE_NATIVE):
-        for peer in ("Triton", "KServe", "MLServer"):
+        yield against(work, "calls/s", "Triton", ours=OURS_OPEN, at_least=1.1)
+        for peer in ("KServe", "MLServer"):
             yield against(work, "calls/s", peer, ours=OURS_OPEN)
     yield against(MIXTURE_MANY, "calls/s", at_least=3)
     yield against(MIXTURE_ONE, "calls/s", at_least=1.5)
-    yield against(MIXTURE_LARGE, "calls/s", at_least=1.5)
+    yield against(MIXTURE_LARGE, "calls/s", at_least=2)

@@ -6,6 +6,7 @@ This file runs in the peers' own environments. `BENCH_MODELS` names the folder o
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,11 @@ def _policy(weights: dict[str, np.ndarray]) -> Predict:
 
 
 def _mixture(weights: dict[str, np.ndarray]) -> Predict:
+    model = gaussian_mixture(weights)
+    return lambda rows: {"log_prob": model.score_samples(rows)[:, None]}
+
+
+def gaussian_mixture(weights: dict[str, np.ndarray]) -> Any:
     from sklearn.mixture import GaussianMixture
 
     model = GaussianMixture(len(weights["weights"]))
@@ -40,4 +46,4 @@ def _mixture(weights: dict[str, np.ndarray]) -> Predict:
     model.precisions_cholesky_ = (
         np.linalg.inv(np.linalg.cholesky(weights["covariances"])).transpose(0, 2, 1).copy()
     )
-    return lambda rows: {"log_prob": model.score_samples(rows)[:, None]}
+    return model
