@@ -118,7 +118,6 @@ class MultiplexStream(ABC, Generic[W]):
 
     def _receive(self, response: MultiplexResponse) -> None:
         for reply in response.replies:
-            # A stack may be answered in several runs of ids.
             first_id, count = reply.id, reply.count or 1
             ids = range(first_id, first_id + count)
             outcomes = _read_reply(reply, count)

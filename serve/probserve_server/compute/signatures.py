@@ -73,4 +73,6 @@ def _compiled_calls(outputs: Iterable[Tensor]) -> set[tuple[str, tuple[str, ...]
 
 
 def _is_compiled(operation: Any) -> bool:
-    return operation.type.endswith("PartitionedCall") and "_XlaMustCompile" in operation.node_def.attr
+    return (
+        operation.type.endswith("PartitionedCall") and "_XlaMustCompile" in operation.node_def.attr
+    )

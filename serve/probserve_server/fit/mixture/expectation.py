@@ -66,7 +66,7 @@ class Expectation:
         budget = _GPU_CHUNK_CELLS if self._replicas.has_gpu else _CHUNK_CELLS
         least = min(_LEAST_CHUNK_ROWS, 1 + _MOST_CELLS // per_row)
         size = min(self._rows[gaps], max(least, budget // per_row))
-        of_chunk = partial(self._of_chunk, size=size, gaps=gaps)
+        of_chunk: Part = partial(self._of_chunk, size=size, gaps=gaps)
         # XLA's batched factorisations are slower than the ordinary kernels.
         if gaps or self._rows[gaps] * per_row < _CELLS_WORTH_COMPILING:
             part, stride = of_chunk, size

@@ -116,7 +116,7 @@ class MultiplexHandler:
         deadline = _deadline(entry)
         call, raw = native.read_call(method, getattr(entry, method), self._engine.limits)
         calls = [call] if count == 1 else stacks.unstack(call, count, entry.seeds)
-        shared = Entry(method, raw, count > 1)
+        shared = Entry(method, raw, count)
         return [_Member(self, shared, *numbered, deadline) for numbered in enumerate(calls, first)]
 
     def _refuse(self, entry: MultiplexRequest.Call, error: Exception) -> None:

@@ -21,12 +21,12 @@ class Entry:
 
     method: str
     raw: bool
-    is_stack: bool
+    count: int
 
 
 @dataclass(slots=True)
 class _Run:
-    """Adjacent calls of one stack, answered by adjacent rows of `outputs`. They share a reply."""
+    """Adjacent calls of one stack, answered by adjacent rows of `outputs`."""
 
     entry: Entry
     first_id: int
@@ -50,7 +50,7 @@ class Outbox:
     def answer(self, entry: Entry, call_id: int, outputs: Outputs, row: int | None) -> None:
         """Takes the arguments of `Request.resolve`."""
         run = self._run
-        if row is None or not entry.is_stack:
+        if row is None or entry.count == 1:
             self._add_answer(
                 entry, call_id, 1, outputs if row is None else results_of(outputs, row)
             )
@@ -88,15 +88,16 @@ class Outbox:
         if (run := self._run) is None:
             return
         self._run = None
-        if run.count == 1:
-            outputs = results_of(run.outputs, run.first_row)
-        else:
-            rows = slice(run.first_row, run.first_row + run.count)
-            outputs = {
-                name: value[rows] if type(value) is np.ndarray else value
-                for name, value in run.outputs.items()
-                if name != "seed"
-            }
+        rows = slice(run.first_row, run.first_row + run.count)
+        if run.count < run.entry.count:  # Only a whole stack may share a reply.
+            for call_id, row in enumerate(range(rows.start, rows.stop), run.first_id):
+                self._add_answer(run.entry, call_id, 1, results_of(run.outputs, row))
+            return
+        outputs = {
+            name: value[rows] if type(value) is np.ndarray else value
+            for name, value in run.outputs.items()
+            if name != "seed"
+        }
         self._add_answer(run.entry, run.first_id, run.count, outputs)
 
     def _add_answer(self, entry: Entry, call_id: int, count: int, outputs: Outputs) -> None:
