@@ -375,6 +375,7 @@ def status_with(domain, **metadata):
         (status_with("a proxy", row="3"), "", {}),
         (status_with("probserve", row="x", size="7", new="7"), "ODD", {"size": 7, "new": "7"}),
     ],
+    ids=["malformed", "foreign", "unknown"],
 )
 def test_odd_details_do_not_hide_the_error(trailer, reason, details):
     def sample(_, rpc):
@@ -392,7 +393,7 @@ def test_an_option_is_checked_whatever_equal_value_came_before(client):
     assert (error.reason, error.details) == ("INVALID_INPUT", {"field": "greedy"})
 
 
-def test_a_stack_may_be_answered_in_several_runs():
+def test_replies_to_parts_of_a_stack_reach_their_own_callers():
     def multiplex(messages, _):
         for message in messages:
             (call,) = message.calls

@@ -76,7 +76,7 @@ def test_a_model_lies_wholly_on_its_own_logical_device(graph):
 
 @pytest.mark.slow
 def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
-    """XLA's own dump of what it compiles is the witness, beside the exported count."""
+    """XLA's own dump of what it compiles is the witness, and the exported count must agree."""
     flags = [
         f for name in ("wide-lm", "mix-full") for f in ("--model", f"{name}={repository / name}")
     ]
@@ -94,7 +94,7 @@ def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
             client.sample("wide-lm", "w1", n=min(size, 70), max_tokens=1, top_k=size, top_p=0.9)
             client.responsibilities("mix-full", client.sample("mix-full", n=size).values)
         assert compiled() == before
-        assert min(before) > 20
+        assert before[0] == before[1] > 20
 
 
 @pytest.fixture(scope="module")

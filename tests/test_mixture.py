@@ -10,6 +10,7 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.models.calls import Call
 from probserve_server.models.kinds import load_model
 from tests.support.cases import assert_near
+from tests.support.server import cli
 from tests.support.synthetic import MIXTURES, PETS, Mixture
 
 FORMS = ["full", "diagonal", "isotropic", "low-rank"]
@@ -33,6 +34,24 @@ def test_a_call_of_many_steps_keeps_its_order(client, gaps):
     rows = key.rows(50, gaps)
     picks = np.random.default_rng(0).integers(50, size=40_001)
     assert_near(client.score("mix-full", rows[picks]).log_prob, key.log_prob(rows)[picks], 1e-9)
+
+
+@pytest.mark.parametrize(("components", "width"), [(32, 32), (40, 70)], ids=["small", "large"])
+def test_tiles_of_either_size_are_exact_at_their_edges_on_several_threads(
+    tmp_path, components, width
+):
+    from probserve_server.compute.devices import Device
+
+    key = Mixture.random("full", components, width)
+    cli("import", "mixture", key.write(tmp_path / "m.json"), "--to", tmp_path / "m")
+    model = load_model(Bundle(tmp_path / "m/1"), Device("cpu", 0, threads=3))
+    rows = key.rows(5)
+    joint = np.array([key.joint(row) for row in rows])
+    for count in (1, 4, 5, 31, 32, 33, 46, 47, 256, 257, 1023, 1025, 6145):
+        picks = np.random.default_rng(count).integers(len(rows), size=count)
+        found = model.run(Call("", "responsibilities", rows[picks]))
+        assert_near(found["log_prob"], special.logsumexp(joint, axis=1)[picks], 1e-9)
+        assert_near(found["responsibilities"], special.softmax(joint, axis=1)[picks], 1e-9)
 
 
 @pytest.mark.parametrize("form", FORMS)

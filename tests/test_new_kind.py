@@ -1,4 +1,4 @@
-"""A kind that `rpc/`, `runtime/` and `telemetry/` have never heard of is served in full."""
+"""A kind that the transports, the engine and telemetry have never heard of is served in full."""
 
 import sys
 

@@ -71,9 +71,9 @@ class Catalog:
     def publish(self) -> None:
         """Replaces the look-up table whole, so that no call meets a half-made change."""
         self._routes = {
-            reference: lane
+            reference: servable
             for entry in self.entries.values()
-            for reference, lane in entry.routes().items()
+            for reference, servable in entry.routes().items()
         }
 
     @property
