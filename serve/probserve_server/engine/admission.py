@@ -57,7 +57,7 @@ class Admission:
         self.queues: dict[str, Load] = {}
         # The headroom is for the transports' buffers, and for the copies that are made while one
         # message is decoded or encoded.
-        self.memory = MemoryBudget(limits.max_total_bytes, limits.max_total_bytes * 7 // 16)
+        self.memory = MemoryBudget(limits.max_total_bytes, limits.max_total_bytes * 3 // 8)
 
     def fullness(self, queue: Load) -> float:
         """The used share of whichever limit is nearest. Any thread may ask."""
@@ -71,8 +71,11 @@ class Admission:
             min(1, self.memory.held / self.memory.usable),
         )
 
-    def admit(self, queue: Load, demand: Demand) -> Reservation:
-        """Takes room for it. Raises TooLarge if it can never fit, and QueueFull if not now."""
+    def admit(self, queue: Load, demand: Demand, again: bool = False) -> Reservation:
+        """Takes room for it. Raises TooLarge if it can never fit, and QueueFull if not now.
+
+        A call that is admitted `again`, in another form, keeps its place however full the queue.
+        """
         calls, cost = sum(demand.calls.values()), demand.cost
         answer_bytes = cost.answer_bytes + _ENVELOPE_BYTES
         longest = calls * (self._max_microseconds // _LONG_CALLS)
@@ -80,8 +83,9 @@ class Admission:
         load = Load(calls, cost.rows, demand.request_bytes + answer_bytes, microseconds)
         memory = load.bytes + demand.object_bytes + cost.state_bytes + calls * _CALL_BYTES
         self._check_size(load, answer_bytes, memory, demand.unit)
-        self._check_room(queue, load, demand.unit)
-        charges = self._charge(demand.calls, memory // calls)
+        if not again:
+            self._check_room(queue, load, demand.unit)
+        charges = self._charge(demand.calls, memory // calls, again)
         self._add(queue, load, 1)
         return Reservation(queue, load, charges)
 
@@ -123,11 +127,13 @@ class Admission:
         if self._rows + load.rows > limits.max_total_rows:
             raise limits.queue_full("max_total_rows", unit, "the server's queue")
 
-    def _charge(self, calls: Mapping[Account, int], call_bytes: int) -> list[tuple[Account, int]]:
+    def _charge(
+        self, calls: Mapping[Account, int], call_bytes: int, beyond_share: bool
+    ) -> list[tuple[Account, int]]:
         """Charges every caller or none."""
         charges: list[tuple[Account, int]] = []
         for account, count in calls.items():
-            if not account.take(count * call_bytes):
+            if not account.take(count * call_bytes, beyond_share):
                 for charged, size in charges:
                     charged.release(size)
                 raise self.out_of_memory(account)

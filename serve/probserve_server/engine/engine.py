@@ -135,8 +135,7 @@ class Engine:
         elif len(requests) > 1 and failure is task.job.failure:
             # Some row cannot be answered. Alone, its call fails and the others do not.
             for request in requests:
-                request.counted = True
-                self._start_alone(request)
+                self._start_alone(request, task.scheduler)
         else:
             self._reject(task, [request for request in requests if not request.done], failure, now)
 
@@ -168,26 +167,32 @@ class Engine:
     def _start_merged(self, group: list[Request]) -> bool:
         """False if they cannot go as one, for whatever reason: alone, each gets its own."""
         try:
-            scheduler = self._schedulers[routing.route(self.catalog, group[0].call)]
+            scheduler = self._route(group[0].call)
             if not scheduler.model.rowwise:
                 return False
-            self._start(group, grouping.merge([request.call for request in group]))
+            self._start(scheduler, group, grouping.merge([request.call for request in group]))
         except Exception:
             return False
         return True
 
-    def _start_alone(self, request: Request) -> None:
+    def _start_alone(self, request: Request, again_on: Scheduler | None = None) -> None:
+        """`again_on` is the version on which it has already run, as part of a merged call."""
         if not request.done:
             try:
-                self._start([request], request.call)
+                scheduler = again_on or self._route(request.call)
+                self._start(scheduler, [request], request.call, again=again_on is not None)
             except Exception as error:
                 self._fail(request, error)
 
-    def _start(self, requests: list[Request], call: Call) -> None:
-        """Routes, admits, validates and queues a call. If it raises, the call holds nothing."""
+    def _route(self, call: Call) -> Scheduler:
+        self.limits.check_message("the request holds", call.size)
+        return self._schedulers[routing.route(self.catalog, call)]
+
+    def _start(
+        self, scheduler: Scheduler, requests: list[Request], call: Call, again: bool = False
+    ) -> None:
+        """Admits, validates and queues a call. If it raises, the call holds nothing."""
         limits, admission = self.limits, self.admission
-        limits.check_message("the request holds", call.size)
-        scheduler = self._schedulers[routing.route(self.catalog, call)]
         model, versions = scheduler.model, {"version": scheduler.version}
         if call.table_rows:
             versions |= routing.fill_from_tables(self.catalog, call, limits)
@@ -201,7 +206,7 @@ class Engine:
             model.unit,
             cost.flops * scheduler.pace[call.method],
         )
-        reservation = admission.admit(scheduler.queue, demand)
+        reservation = admission.admit(scheduler.queue, demand, again)
         try:
             job = model.prepare(call)
         except BaseException:
@@ -209,7 +214,7 @@ class Engine:
             raise
         deadline = min(map(_deadline, requests))
         task = Task(scheduler, requests, call, cost, job, reservation, versions, deadline, count)
-        task.started = first.counted
+        task.started = again
         for request in requests:
             request.task = task
         scheduler.add(task)

@@ -27,8 +27,6 @@ class Request(ABC):
 
     arrived = 0.0
     done = False
-    counted = False
-    """Whether the request counter has seen it."""
     task: "Task | None" = None
     cancellation: Failure | None = None
     """Why its caller gave up. Its deadline is then in the past."""

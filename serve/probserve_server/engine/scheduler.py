@@ -168,8 +168,8 @@ class Scheduler:
 
     def _settle_task(self, task: Task, failure: Failure | None, now: float) -> None:
         job = task.job
-        if task.call.stream and (progress := job.take_progress()):
-            task.requests[0].report(progress | task.versions)
+        if task.call.stream:
+            failure = self._report_progress(task) or failure
         task.running = False
         if task.deadline <= now:
             self._owner.expire(task, now)
@@ -179,6 +179,14 @@ class Scheduler:
             self._owner.finish(task, failure, now)
         else:
             self.add(task)
+
+    def _report_progress(self, task: Task) -> Failure | None:
+        try:
+            if progress := task.job.take_progress():
+                task.requests[0].report(progress | task.versions)
+        except Exception as error:
+            return as_failure(error)
+        return None
 
     def _learn_pace(self, task: Task, size: int, seconds: float) -> None:
         if flops := size * task.cost.flops / max(1, task.cost.rows):

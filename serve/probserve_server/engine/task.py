@@ -28,5 +28,6 @@ class Task:
     waiting: int
     """How many they are."""
     started: bool = False
+    """Whether the request counter has seen its requests."""
     running: bool = False
     """Whether its job is in a step, during which nothing else may touch it."""

@@ -26,7 +26,8 @@ class GrpcConnection(Connection[RequestHead]):
         super().__init__()
         self.server = server
         self.account = Account(server.engine.admission.memory)
-        self.buffers = Account(server.buffers)
+        self._buffers = Account(server.buffers)
+        self._public_buffers = Account(server.public_buffers)
         self.backlog = 0
         """That of all its RPCs."""
         # Connections that were made together must not all be replaced together.
@@ -42,15 +43,18 @@ class GrpcConnection(Connection[RequestHead]):
         method = self.server.methods.get(head.path)
         if method is None or not head.is_grpc:
             self._turn_away(stream_id, head)
-        elif self.buffers.take(_footprint(head)):
-            rpc = self.streams[stream_id] = Rpc(self, stream_id, head, method)
+            return
+        buffers = self._public_buffers if method.is_public else self._buffers
+        if buffers.take(_footprint(head)):
+            rpc = self.streams[stream_id] = Rpc(self, stream_id, head, method, buffers)
             rpc.start()
         else:
             self.write(frames.number(frames.RST_STREAM, stream_id, frames.REFUSED_STREAM))
 
     def forget(self, stream: Stream) -> None:
         super().forget(stream)
-        self.buffers.release(_footprint(cast(Rpc, stream).head))
+        rpc = cast(Rpc, stream)
+        rpc.buffers.release(_footprint(rpc.head))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -85,7 +89,7 @@ class GrpcConnection(Connection[RequestHead]):
         """
         if rpc.backlog:
             return rpc.sent if rpc.send_window <= 0 else self.sent
-        if not rpc.wants_messages:
+        if not rpc.wants_messages or rpc.is_busy:
             return None
         if rpc.is_waiting:
             return None if rpc.method.streams_requests and rpc.is_congested else 0

@@ -57,8 +57,8 @@ class Inbox:
         rpc, held = self._rpc, len(self.data) + self._in_use
         unasked = max(0, held - self.reserved)
         if unasked <= self._buffered:
-            rpc.connection.buffers.release(self._buffered - unasked)
-        elif not rpc.connection.buffers.take(unasked - self._buffered):
+            rpc.buffers.release(self._buffered - unasked)
+        elif not rpc.buffers.take(unasked - self._buffered):
             raise rpc.connection.out_of_memory()
         self._buffered = unasked
         more = WINDOW + self.reserved - held - rpc.receive_window
@@ -70,7 +70,7 @@ class Inbox:
 
     def discard(self) -> None:
         self.message_done()
-        self._rpc.connection.buffers.release(self._buffered)
+        self._rpc.buffers.release(self._buffered)
         self._buffered = 0
         self.data.clear()
 
@@ -94,6 +94,6 @@ class Inbox:
         except zlib.error:
             raise InvalidInput(f"the request is not valid {encoding}") from None
         self._rpc.check_size(len(whole))
-        if not inflater.eof:
-            raise InvalidInput(f"the request's {encoding} data is cut short")
+        if not inflater.eof or inflater.unused_data:
+            raise InvalidInput(f"the request's {encoding} data does not end where the message does")
         return whole

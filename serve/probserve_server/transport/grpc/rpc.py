@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
+from probserve_server.engine.memory import Account
 from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
 from probserve_server.telemetry.grpc_metrics import RpcSeries
 from probserve_server.telemetry.instruments import ANONYMOUS, Origin
@@ -63,12 +64,18 @@ class Rpc(Stream):
     _code = ""
 
     def __init__(
-        self, connection: "GrpcConnection", stream_id: int, head: RequestHead, method: Method
+        self,
+        connection: "GrpcConnection",
+        stream_id: int,
+        head: RequestHead,
+        method: Method,
+        buffers: Account,
     ) -> None:
         self.connection = connection
         self.id = stream_id
         self.head = head
         self.method = method
+        self.buffers = buffers
         self.started = connection.now
         self.deadline = connection.now + head.timeout
 
@@ -81,6 +88,11 @@ class Rpc(Stream):
             self._handler = self.method.handler(self)
         except Exception as error:
             self.abort(as_failure(error))
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the server is still working through a message."""
+        return self._work is not None
 
     @property
     def is_congested(self) -> bool:

@@ -18,6 +18,7 @@ from probserve_server.transport.grpc.rpc import Method, Rpc
 from probserve_server.transport.sockets import listen
 from probserve_server.transport.tokens import Tokens
 
+_PUBLIC_BUFFER_BYTES = 8 << 20
 _CHECK_SECONDS = 0.1
 _RETRY_SECONDS = 0.005
 _CLOSING_SECONDS = 1.0
@@ -43,6 +44,8 @@ class GrpcServer:
         self.reads_origin = config.traced or config.tokens is not None
         self.buffers = MemoryBudget(max(engine.limits.max_total_bytes // 16, 16 << 20))
         """For open RPCs, and what their clients send before it is asked for."""
+        self.public_buffers = MemoryBudget(_PUBLIC_BUFFER_BYTES)
+        """The same for methods that need no token, so that they cannot crowd out the others."""
         self.connections: set[GrpcConnection] = set()
         self.multiplexed: set[MultiplexHandler] = set()
         self.is_closing = False
