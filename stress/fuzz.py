@@ -12,9 +12,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["probserve", "probserve_server"]):
-    from google.protobuf.message import DecodeError
-    from probserve_server.rpc import codec
-
     from probserve.v1.inference_pb2 import MultiplexRequest
     from probserve_server.bundle import manifest
     from probserve_server.bundle.config import parse_config
@@ -31,7 +28,9 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.readers.rows import read_rows
     from probserve_server.readers.vocabulary import read_vocabulary
     from probserve_server.server.config import DEMO
+    from probserve_server.transport.codecs import native, wire
     from probserve_server.transport.tokens import Tokens
+    from stress import fuzz_grpc
 
 FOLDER = tempfile.TemporaryDirectory()
 COLUMNS = [ColumnShape("a"), ColumnShape("b", 2, ("x", "y"))]
@@ -52,11 +51,13 @@ def saved(data):
 
 
 def call(data):
-    with suppress(DecodeError):
-        decoded, _ = codec.read_call("score", MultiplexRequest.Call.FromString(data).score)
-        with suppress(Failure):
-            CELLS.read("values", decoded.values)
-        VOCABULARY.read("values", decoded.values, Limits())
+    wire.outline(MultiplexRequest.Call, data)
+    assert b"".join(wire.pieces(data)) == data
+    request = wire.parse(MultiplexRequest.Call, data, Limits())
+    decoded, _ = native.read_call("score", request.score, Limits())
+    with suppress(Failure):
+        CELLS.read("values", decoded.values)
+    VOCABULARY.read("values", decoded.values)
 
 
 def bundle_manifest(data):
@@ -81,6 +82,7 @@ PARSERS = [
     (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),
     (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),
     (lambda data: Tokens(saved(data)), b"# note\nada secret\n"),
+    *[(fuzz_grpc.connection, example) for example in fuzz_grpc.EXAMPLES],
 ]
 
 
@@ -91,7 +93,8 @@ def try_one(data):
 
 
 if __name__ == "__main__":
-    logging.disable()
+    logging.disable(logging.WARNING)
+    wire.SMALL_BYTES = 16  # So that short inputs take the path of large messages too.
     for index, (parse, example) in enumerate(PARSERS):
         with suppress(Failure):
             parse(example)  # Pays for any import before the clock of a single input runs.

@@ -3,7 +3,7 @@
 import gzip
 import socket
 import zlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import h2.config
 import h2.connection
@@ -295,7 +295,9 @@ def literals(fields):
 
 def call_with_block(peer, block, message=b""):
     stream_id = peer.new_id()
-    peer.send(hf.HeadersFrame(stream_id, block, flags=["END_HEADERS"]), last_data(stream_id, message))
+    peer.send(
+        hf.HeadersFrame(stream_id, block, flags=["END_HEADERS"]), last_data(stream_id, message)
+    )
     return stream_id
 
 
@@ -538,7 +540,10 @@ def test_a_compression_bomb_is_not_unpacked_beyond_the_message_limit(impatient, 
     first, more = (packer.compress(bytes(MIB)) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
     memory = PeakMemory(impatient)
     response = peer.call("Score", first + more * 999, compressed=True, grpc_encoding="deflate")
-    assert (response.code, "--max-message-bytes" in response.details) == ("RESOURCE_EXHAUSTED", True)
+    assert (response.code, "--max-message-bytes" in response.details) == (
+        "RESOURCE_EXHAUSTED",
+        True,
+    )
     assert memory.growth < 3 * MAX_MESSAGE_BYTES
 
 
@@ -637,3 +642,17 @@ def test_an_old_connection_is_given_up_in_two_steps_that_lose_no_call(guarded):
         for stream_id in (early, in_flight):
             peer.write(stream_id, framed(score(20_000)))
             assert_scored(peer.wait(stream_id), 20_000)
+
+
+def test_health_watchers_without_a_token_cannot_crowd_out_callers_with_one(guarded):
+    block = literals(request_headers("/grpc.health.v1.Health/Watch"))
+    with ExitStack() as stack:
+        for _ in range(30):
+            watcher = stack.enter_context(Peer(guarded))
+            watcher.send(*[raw_frame(HEADERS, END_HEADERS, 1 + 2 * i, block) for i in range(4000)])
+            watcher.ping()
+        assert ErrorCodes.REFUSED_STREAM in {r.reset for r in watcher.responses.values()}
+        with Peer(guarded) as peer:
+            assert peer.call("/grpc.health.v1.Health/Check", b"").code == "OK"
+            for stream_id in [peer.start("Score", score(), **TOKEN) for _ in range(500)]:
+                assert_scored(peer.wait(stream_id))

@@ -164,7 +164,7 @@ DASHBOARD = {
             "Latency": [LATENCY],
             "Saturation": [QUEUES, PROCESSES],
             "Versions": [VERSIONS, AGES],
-            "Model health": [LANGUAGE_MODELS, MIXTURES, POLICIES],
+            "Drift": [LANGUAGE_MODELS, MIXTURES, POLICIES],
         }
     ),
 }

@@ -1,6 +1,5 @@
 """The bytes that the server holds for its callers: requests arriving, jobs, and unread answers."""
 
-
 _SMALL_BYTES = 64 << 10
 
 
