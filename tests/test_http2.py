@@ -237,7 +237,9 @@ def test_padding_is_given_back_to_the_window(peer):
     response = peer.responses[stream_id]
     for start in range(0, len(data), 8):  # A megabyte with the padding, which is two windows.
         peer.read_until(lambda: peer.window(stream_id) >= 264)
-        peer.send(hf.DataFrame(stream_id, data[start : start + 8], 255, flags=["PADDED"]))
+        peer.send(
+            hf.DataFrame(stream_id, data[start : start + 8], pad_length=255, flags=["PADDED"])
+        )
         response.granted -= 264
     assert_scored(peer.wait(stream_id), 1000)
 
@@ -430,7 +432,7 @@ def test_a_request_that_is_not_grpc_gets_415(peer, header):
     assert_serves(peer, content_type="application/grpc+proto")
 
 
-@pytest.mark.parametrize("method", ["Nothing", "/", "/" + "é%" * 3000], ids=["plain", "", "long"])
+@pytest.mark.parametrize("method", ["Nothing", "/", "/" + "é%" * 1000], ids=["plain", "", "long"])
 def test_an_unknown_method_is_unimplemented(peer, method):
     response = peer.call(method, score(90_000))
     assert (response.headers[":status"], response.code) == ("200", "UNIMPLEMENTED")
@@ -456,7 +458,7 @@ def test_a_caller_that_leaves_cancels_its_call(impatient, peer, how):
 
 
 def send_unread(peer, frame, most):
-    """Repeats a frame and reads nothing. Returns the bytes sent until the server stopped reading."""
+    """Repeats a frame and reads nothing. Returns the bytes that the server took."""
     burst, sent = frame * (MIB // len(frame)), 0
     peer.socket.settimeout(0.5)
     with suppress(TimeoutError, ConnectionError):

@@ -10,10 +10,8 @@ DATA = ROOT / "tests/data"
 _FULL_SET = ROOT.parent / "shared/reference"
 
 
-def _cases(pattern):
-    found = (
-        path.parent for base in (_FULL_SET, DATA) for path in base.glob(f"{pattern}/expected.json")
-    )
+def _cases(pattern, bases=(_FULL_SET, DATA)):
+    found = (path.parent for base in bases for path in base.glob(f"{pattern}/expected.json"))
     return dict(sorted({path.name: path for path in found}.items()))
 
 
@@ -22,7 +20,8 @@ MIXTURE = _cases("mixture/*")
 POLICY = _cases("policy/tf1-*")
 SKLEARN = _cases("sklearn/*")
 PUBLIC_AGENTS = _cases("policy-public/*")
-AGENTS = _cases("agents/*") | _cases("policy/sb3-*") | PUBLIC_AGENTS
+# The full set's `agents` are of kinds that no importer reads.
+AGENTS = _cases("agents/*", [DATA]) | _cases("policy/sb3-*") | PUBLIC_AGENTS
 
 
 def expected(folder):
