@@ -31,6 +31,10 @@ _DEADLINE_GRAIN = 0.005  # Seconds.
 _STREAMS = 4
 _STREAM_SECONDS = 2.0
 
+# If all calls left in one message, the client and the server would only ever work in turn. So a
+# message takes no more than are already unanswered, or than this.
+_LEAST_SHARE = 32
+
 W = TypeVar("W")
 
 _Stack = tuple[int, float | None, list[Request]]
@@ -69,7 +73,7 @@ class MultiplexStream(ABC, Generic[W]):
         self.unsent: deque[_Batch] = deque()
         self.accepting = True
         self.opened = time.monotonic()
-        self._waiters: dict[int, W] = {}
+        self.waiters: dict[int, W] = {}
         self._ids = itertools.count(0, _STACK_CALLS)
         self._open_stacks: dict[object, _Stack] = {}
 
@@ -84,7 +88,7 @@ class MultiplexStream(ABC, Generic[W]):
     @property
     def finished(self) -> bool:
         """Whether nothing more can need sending, not even a cancellation."""
-        return not (self.accepting or self.unsent or self._waiters)
+        return not (self.accepting or self.unsent or self.waiters)
 
     def add(self, request: Request, timeout: float | None, waiter: W) -> int:
         """Packs a call into the next message, and returns its id."""
@@ -99,12 +103,12 @@ class MultiplexStream(ABC, Generic[W]):
         first_id, _, requests = stack
         call_id = first_id + len(requests)
         requests.append(request)
-        self._waiters[call_id] = waiter
+        self.waiters[call_id] = waiter
         return call_id
 
     def abandon(self, call_id: int) -> None:
         """Forgets an unanswered call, and asks the server to drop it."""
-        if self._waiters.pop(call_id, None) is not None:
+        if self.waiters.pop(call_id, None) is not None:
             self._batch_with_room(0).cancelled.append(call_id)
 
     def retire(self) -> None:
@@ -121,7 +125,7 @@ class MultiplexStream(ABC, Generic[W]):
             first_id, count = reply.id, reply.count or 1
             ids = range(first_id, first_id + count)
             outcomes = _read_reply(reply, count)
-            self._deliver(map(self._waiters.pop, ids, itertools.repeat(None)), outcomes)
+            self._deliver(map(self.waiters.pop, ids, itertools.repeat(None)), outcomes)
         if response.closing or not self.accepting:
             self.retire()
 
@@ -129,7 +133,7 @@ class MultiplexStream(ABC, Generic[W]):
         """The stream is over. Each call that is left gets an error of its own."""
         self.unsent.clear()
         self._open_stacks.clear()
-        waiters, self._waiters = self._waiters.values(), {}
+        waiters, self.waiters = self.waiters.values(), {}
         self.retire()
         e = error or Error(grpc.StatusCode.UNAVAILABLE, "the server ended the stream")
         self._deliver(waiters, [type(e)(e.code, e.message, e.reason, e.details) for _ in waiters])
@@ -166,16 +170,24 @@ S = TypeVar("S", bound=MultiplexStream[Any])
 
 
 class StreamPool(Generic[S]):
-    """Picks the stream for each call: the same one until its message leaves, then the next."""
+    """Picks the stream for each call: one until its message leaves or is full, then the next."""
 
     def __init__(self, open_stream: Callable[[], S]) -> None:
         self._open = open_stream
         self._streams: deque[S] = deque()
+        self._calls_left = 0
 
     def pick(self) -> S:
         streams = self._streams
-        if streams and (newest := streams[-1]).unsent and newest.accepting:
+        if self._calls_left and (newest := streams[-1]).unsent and newest.accepting:
+            self._calls_left -= 1
             return newest
+        stream = self._next_stream()
+        self._calls_left = max(_LEAST_SHARE, sum([len(each.waiters) for each in streams])) - 1
+        return stream
+
+    def _next_stream(self) -> S:
+        streams = self._streams
         if len(streams) == _STREAMS:
             oldest = streams.popleft()
             if oldest.accepting and time.monotonic() - oldest.opened < _STREAM_SECONDS:

@@ -22,6 +22,8 @@ from probserve import _encoding, tensors
 _TEMPLATE_OPTIONS = frozenset({"temperature", "greedy", "impute"})
 _MAX_ROW_BYTES = 4096
 _MAX_NAME_LENGTH = 256
+_LARGE_BYTES = 64 << 10
+_TAG_BYTES = 160  # More than all the tags, shapes and scalar options of a request take.
 
 # Seeds must not follow `random.seed`, and a forked process must not repeat its parent's.
 _seeds = random.Random()
@@ -72,7 +74,8 @@ class Request:
         )
         if template is None:
             options = options if seed is None else {**options, "seed": seed}
-            self._hold(_encoding.encode(method, model, values, given, options))
+            message = _encoding.encode(method, model, values, given, options)
+            self._hold(message, _size_of_large(model, values, given, options))
             return
         if values is not None:
             self.values = values.tobytes()
@@ -95,14 +98,14 @@ class Request:
         return message
 
     def size(self) -> int:
-        """Its bytes on the wire, give or take a seed."""
+        """Its bytes on the wire, give or take a few."""
         return self._size if self.template is None else self.template.size
 
-    def _hold(self, message: Any) -> None:
+    def _hold(self, message: Any, size: int = 0) -> None:
         self._message = message
         self.seed = message.seed if self.method == "sample" else None
         try:
-            self._size = message.ByteSize()
+            self._size = size or message.ByteSize()
         except EncodeError:  # Protobuf stops at 2 GiB.
             self._size = 2**31
 
@@ -139,6 +142,20 @@ class Template:
             tensor.data = b"".join(map(operator.attrgetter(field), requests))
         if self._method == "sample":
             call.seeds.extend([request.seed for request in requests])
+
+
+def _size_of_large(model: str, values: Any, given: Any, options: dict[str, Any]) -> int:
+    """A close bound on the size of a call of large arrays, and 0 for any other call.
+
+    Protobuf measures a message by encoding it, which would copy the arrays twice more.
+    """
+    arrays = [rows for rows in (values, given) if rows is not None]
+    if "mask" in options or "end" in options:
+        return 0
+    if not all(type(rows) is ndarray and rows.dtype in tensors.WIRE_TYPES for rows in arrays):
+        return 0
+    size = sum(rows.nbytes for rows in arrays)
+    return size + len(model.encode()) + _TAG_BYTES if size > _LARGE_BYTES else 0
 
 
 def _as_row(rows: Any) -> Any:

@@ -13,6 +13,7 @@ from probserve_server.compute.tensorflow import Tensor, tf
 
 # Weights go to the device in groups, so that the host never holds much more than one of them.
 _UPLOAD_BYTES = 64 << 20
+_CONSTANT_BYTES = 64 << 10
 
 
 class Program:
@@ -64,7 +65,10 @@ class Graph:
         return variable
 
     def weight(self, array: NDArray[Any]) -> Tensor:
-        """`array`, kept on the device. Unlike a constant, it is no part of the graph's text."""
+        """`array`, kept on the device."""
+        # A constant is quicker to read than a variable, but is copied into the graph's text.
+        if array.nbytes <= _CONSTANT_BYTES:
+            return tf.constant(array)
         return self.variable(array).read_value()
 
     def program(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> Program:

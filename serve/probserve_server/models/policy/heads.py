@@ -65,7 +65,8 @@ class CategoricalHead(Head):
         return (mask,)
 
     def distribution(self, network: Activations, *extras: Tensor) -> Categorical:
-        return Categorical(network.output / self._alpha, *extras)
+        logits = network.output if self._alpha == 1 else network.output / self._alpha
+        return Categorical(logits, *extras)
 
 
 class GaussianHead(Head):

@@ -13,6 +13,7 @@ from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.policy.decisions import describe_decisions
+from probserve_server.models.policy.distributions import Categorical, Gaussian
 from probserve_server.models.policy.drift import PolicyDriftMonitor
 from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
 from probserve_server.models.policy.network import Activations, ActorCritic
@@ -22,10 +23,6 @@ from probserve_server.models.rows import VALID, RowJob, RowRunner
 _STEP_FLOPS = 200e6
 _STEP_ROWS = 4096
 _OVERFLOW = "row {row} is so large, or the temperature so high, that the network overflows"
-
-# A call's temperature travels with its rows, and 0 stands for greedy.
-_GREEDY = np.zeros((1, 1))
-_UNTEMPERED = np.ones((1, 1))
 
 
 class Policy(Model):
@@ -49,7 +46,8 @@ class Policy(Model):
         self.decisions = partial(describe_decisions, spec)
         self._build_runners()
         self.drift = drift = PolicyDriftMonitor(spec)
-        self._score.watch, self._sample.watch = drift.watch_scores, drift.watch_draws
+        self._score.watch = drift.watch_scores
+        self._sample.watch = self._sample_plain.watch = drift.watch_draws
 
     def estimate(self, call: Call, enough: int) -> Cost:
         rows, state = inputs.measure("given", call.given, self.spec.observations)
@@ -69,28 +67,42 @@ class Policy(Model):
             extras = self._head.read_extras(call.options, "values", len(actions))
             return RowJob(self._score, len(actions), (actions, observations, *extras))
         draws = Draws(call.options, len(observations))
-        extras = self._head.read_extras(call.options, "given", len(observations))
-        rows = (draws.keys(), _temperature(draws), observations, *extras)
-        return RowJob(self._sample, draws.count, rows, seed=draws.seed, draws_per_row=draws.n)
+        runner, rows = self._sample_plain, [draws.keys(), observations]
+        if draws.greedy or draws.temperature != 1 or "mask" in call.options:
+            extras = self._head.read_extras(call.options, "given", len(observations))
+            # A call's temperature travels with its rows, and 0 stands for greedy.
+            temperature = np.array([[0.0 if draws.greedy else draws.temperature]])
+            runner, rows = self._sample, [*rows, temperature, *extras]
+        return RowJob(runner, draws.count, rows, seed=draws.seed, draws_per_row=draws.n)
 
     def warm_up(self) -> None:
         given = np.zeros(self.spec.observations)
         self.run(Call("", SAMPLE, given=given))
+        self.run(Call("", SAMPLE, given=given, options={"greedy": True}))
         self.run(Call("", SCORE, np.zeros(self._action_width), given))
 
     def _build_runners(self) -> None:
-        count, width = self.spec.actions, self.spec.row_shapes()[0].width
-        state = (np.zeros((1, self.spec.observations)), *self._head.read_extras({}, "", 1))
-        score = self._program(self._score_rows, self._head.read_actions(np.zeros(width)), *state)
-        sample = self._program(self._sample_rows, np.zeros((1, count)), _GREEDY, *state)
+        given, extras = np.zeros((1, self.spec.observations)), self._head.read_extras({}, "", 1)
+        actions = self._head.read_actions(np.zeros(self._action_width))
+        score = self._program(self._score_rows, actions, given, *extras)
+        self._score = self._runner(score, row_bytes=24)
+        self._sample = self._sampler(self._sample_rows, given, np.ones((1, 1)), *extras)
+        # Most calls set no option, and the operations for those are a third of a small step.
+        self._sample_plain = self._sampler(self._sample_plain_rows, given)
+
+    def _sampler(self, build: Callable[..., Outputs], *examples: Array) -> RowRunner:
+        count = self.spec.actions
+        program = self._program(build, np.zeros((1, count)), *examples)
 
         def draw(keys: Array, *rows: Array) -> Outputs:
-            return sample(noise.uniform(keys, count), *rows)
+            return program(noise.uniform(keys, count), *rows)
 
+        return self._runner(draw, row_bytes=32 + 16 * self._action_width)
+
+    def _runner(self, run: Callable[..., Outputs], row_bytes: int) -> RowRunner:
         flops = self._network.flops
         max_batch_size = max(1, min(_STEP_ROWS, int(_STEP_FLOPS / flops)))
-        self._score = RowRunner(score, max_batch_size, flops, 24, _OVERFLOW)
-        self._sample = RowRunner(draw, max_batch_size, flops, 32 + 16 * width, _OVERFLOW)
+        return RowRunner(run, max_batch_size, flops, row_bytes, _OVERFLOW)
 
     def _program(self, build: Callable[..., Outputs], *examples: Array) -> Program:
         """For any number of rows like the `examples`."""
@@ -102,20 +114,33 @@ class Policy(Model):
         policy = self._head.distribution(network, *extras)
         return _with_state({"log_prob": policy.log_prob(actions)}, network, policy.entropy, 0.0)
 
+    def _sample_plain_rows(self, uniform: Tensor, observations: Tensor) -> Outputs:
+        network = self._network(observations)
+        policy = self._head.distribution(network)
+        return self._describe_draws(policy.sample(uniform), None, policy, network)
+
     def _sample_rows(
-        self, uniform: Tensor, temperature: Tensor, observations: Tensor, *extras: Tensor
+        self, uniform: Tensor, observations: Tensor, temperature: Tensor, *extras: Tensor
     ) -> Outputs:
         network = self._network(observations)
         policy = self._head.distribution(network, *extras)
         greedy = tf.equal(temperature, 0)
-        values, tempered = policy.sample(uniform, temperature, greedy)
-        outputs = {
-            "values": values,
-            "actions": self._head.bounded(values),
-            "log_prob": policy.log_prob(values),
-            "sampling_log_prob": tf.where(tf.squeeze(greedy, 1), np.float64(0), tempered),
-        }
-        return _with_state(outputs, network, policy.entropy, outputs["log_prob"])
+        values, tempered = policy.sample_tempered(uniform, temperature, greedy)
+        sampling = tf.where(tf.squeeze(greedy, 1), np.float64(0), tempered)
+        return self._describe_draws(values, sampling, policy, network)
+
+    def _describe_draws(
+        self,
+        values: Tensor,
+        sampling: Tensor | None,
+        policy: Categorical | Gaussian,
+        network: Activations,
+    ) -> Outputs:
+        """`sampling` is their log-probability as they were drawn, if that is not the policy's."""
+        log_prob = policy.log_prob(values)
+        outputs = {"values": values, "actions": self._head.bounded(values), "log_prob": log_prob}
+        outputs["sampling_log_prob"] = log_prob if sampling is None else sampling
+        return _with_state(outputs, network, policy.entropy, log_prob)
 
 
 def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite: Tensor) -> Outputs:
@@ -125,9 +150,3 @@ def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite:
         outputs["state_value"] = network.state_value
         finite += network.state_value
     return outputs | {VALID: tf.math.is_finite(finite + entropy)}
-
-
-def _temperature(draws: Draws) -> Array:
-    if draws.greedy:
-        return _GREEDY
-    return _UNTEMPERED if draws.temperature == 1 else np.array([[draws.temperature]])

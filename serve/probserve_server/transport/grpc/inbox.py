@@ -34,8 +34,13 @@ class Inbox:
         size = self._announced()
         if not size or len(self.data) < size:
             return None
-        compressed, message = self.data[0], self.data[PREFIX_BYTES:size]
-        del self.data[:size]
+        compressed = self.data[0]
+        if 2 * size > len(self.data):  # Only the smaller part is copied.
+            message, self.data = self.data, self.data[size:]
+            del message[size:], message[:PREFIX_BYTES]
+        else:
+            message = self.data[PREFIX_BYTES:size]
+            del self.data[:size]
         whole = self._inflate(message) if compressed else message
         self._in_use = len(whole)
         return whole
