@@ -52,8 +52,8 @@ def saved(data):
 
 def call(data):
     wire.outline(MultiplexRequest.Call, data)
-    assert b"".join(wire.pieces(data)) == data
-    request = wire.parse(MultiplexRequest.Call, data, Limits())
+    list(wire.measure(MultiplexRequest.Call, data, Limits()))
+    request = wire.parse(MultiplexRequest.Call, data)
     decoded, _ = native.read_call("score", request.score, Limits())
     with suppress(Failure):
         CELLS.read("values", decoded.values)
@@ -94,7 +94,6 @@ def try_one(data):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    wire.SMALL_BYTES = 16  # So that short inputs take the path of large messages too.
     for index, (parse, example) in enumerate(PARSERS):
         with suppress(Failure):
             parse(example)  # Pays for any import before the clock of a single input runs.

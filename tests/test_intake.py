@@ -138,3 +138,26 @@ def test_the_client_gives_the_field_and_row_at_fault(bounded, multiplex):
         client.score("broad", rows)
     assert caught.value.reason == "INVALID_INPUT"
     assert caught.value.details == {"field": "values", "row": 2}
+
+
+def test_other_calls_are_answered_while_a_large_message_is_measured(bounded):
+    column = field(1, field(1, b"c0") + field(3, field(1, b"") * 90_000))
+    with Peer(bounded) as peer:
+        large = peer.start("Score", BROAD + field(2, field(4, column * 28)))
+        assert peer.call("Sample", pb.SampleRequest(model="broad")).code == "OK"
+        assert not peer.responses[large].ended
+        assert status_of(peer.wait(large))[1].reason == "CALL_TOO_LARGE"
+
+
+def test_a_call_that_needs_an_idle_server_is_answered_on_a_stream_too(bounded):
+    rows = {"dtype": "DATA_TYPE_FLOAT64", "shape": [22_000, WIDTH], "data": bytes(176_000 * WIDTH)}
+    request = pb.MultiplexRequest(calls=[{"score": {"model": "broad", "values": {"tensor": rows}}}])
+    with Peer(bounded) as peer:
+        (message,) = peer.call("Multiplex", request).messages(pb.MultiplexResponse)
+    assert len(message.replies[0].score.log_prob.data) == 8 * 22_000, message.replies[0].error
+
+
+def test_a_query_is_never_large(bounded):
+    with Peer(bounded) as peer:
+        response = peer.call("GetModel", b"\x78\x01" * MANY)
+    assert status_of(response)[1].reason == "CALL_TOO_LARGE"

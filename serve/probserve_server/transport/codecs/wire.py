@@ -19,6 +19,8 @@ from probserve_server.errors import InvalidInput
 SMALL_BYTES = 64 << 10
 """However a message of this size is made, it is harmless to parse."""
 
+_FIELDS_PER_TURN = 2048
+
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 # Bytes in the parsed message and then in Python, beyond the data itself.
@@ -36,14 +38,20 @@ _NOT_VARINTS = {
 Data = bytes | bytearray
 
 
-def parse(message_type: Any, data: Data, limits: Limits) -> Any:
-    """Raises InvalidInput if it is malformed, and TooLarge if it is over the limits."""
+def measure(message_type: Any, data: Data, limits: Limits) -> Iterator[None]:
+    """Raises TooLarge if the message is over the limits. It yields every few milliseconds."""
     try:
-        if len(data) > SMALL_BYTES:
-            _Meter(data, limits).walk(message_type.DESCRIPTOR, 0, len(data))
-        return message_type.FromString(data)
+        yield from _Meter(data, limits).walk(message_type.DESCRIPTOR, 0, len(data))
     except (DecodeError, IndexError):
-        raise InvalidInput(f"the request is not a valid {message_type.__name__}") from None
+        raise _malformed(message_type) from None
+
+
+def parse(message_type: Any, data: Data) -> Any:
+    """For a message that is small, or has passed `measure`. Raises InvalidInput if malformed."""
+    try:
+        return message_type.FromString(data)
+    except DecodeError:
+        raise _malformed(message_type) from None
 
 
 def pieces(data: Data) -> Iterator[Data]:
@@ -70,6 +78,10 @@ def outline(message_type: Any, data: Data) -> Any:
     return message
 
 
+def _malformed(message_type: Any) -> InvalidInput:
+    return InvalidInput(f"the request is not a valid {message_type.__name__}")
+
+
 def _outline(message: Any, data: Data, start: int, stop: int, depth: int) -> None:
     children = _layout(message.DESCRIPTOR)[0]
     for tag, first, body, end in islice(_fields(data, start, stop), 16):
@@ -92,15 +104,19 @@ class _Meter:
         # Columns are entries too, and a low limit on rows must not refuse a wide table.
         self._most_entries = max(limits.max_call_rows, SMALL_BYTES) + 16
         self._room = limits.max_decoding_bytes
+        self._walked = 0
 
-    def walk(self, descriptor: Descriptor, start: int, stop: int) -> None:
+    def walk(self, descriptor: Descriptor, start: int, stop: int) -> Iterator[None]:
         children, packed = _layout(descriptor)
         entries = 0
         for tag, _, body, end in _fields(self._data, start, stop):
+            self._walked += 1
+            if not self._walked % _FIELDS_PER_TURN:
+                yield
             self._room -= _FIELD_BYTES
             if tag in children:
                 self._room -= _MESSAGE_BYTES - _FIELD_BYTES
-                self.walk(children[tag], body, end)
+                yield from self.walk(children[tag], body, end)
             elif tag in packed:
                 self._room -= _PACKED_VARINT_BYTES * self._count_varints(body, end)
             entries += tag & 7 == _DELIMITED

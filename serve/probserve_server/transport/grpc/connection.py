@@ -92,7 +92,8 @@ class GrpcConnection(Connection[RequestHead]):
         if not rpc.wants_messages or rpc.is_busy:
             return None
         if rpc.is_waiting:
-            return None if rpc.method.streams_requests and rpc.is_congested else 0
+            # Ending a stream would also end its accepted calls, which are about to free memory.
+            return None if rpc.method.streams_requests and self.account.held else 0
         is_idle = rpc.method.streams_requests and not (rpc.inbox and rpc.inbox.data)
         return None if is_idle else self.received
 

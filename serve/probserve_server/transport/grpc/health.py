@@ -45,9 +45,7 @@ class WatchHandler:
         self._health = rpc.connection.server.health
 
     def on_message(self, message: Message) -> None:
-        name = wire.parse(
-            HealthCheckRequest, message, self._rpc.connection.server.engine.limits
-        ).service
+        name = wire.parse(HealthCheckRequest, message).service
         self._health.watchers[self._rpc] = name
         self._health.tell(self._rpc, name)
 

@@ -1,6 +1,7 @@
 """The RPCs that carry one call: Score, Sample, Responsibilities, StreamSample and ModelInfer."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 from probserve.v1 import inference_pb2 as pb
@@ -34,18 +35,11 @@ class CallHandler(Request):
     def model_of(self, request: Any) -> str:
         return str(request.model)
 
-    def on_message(self, message: Message) -> None:
-        rpc, request = self._rpc, None
-        try:
-            request = wire.parse(self.request_type, message, self._engine.limits)
-            self.call = self.decode(request)
-        except Exception as error:
-            model = self.model_of(request or wire.outline(self.request_type, message))
-            raise self._engine.refusal(model, self.method, error) from None
-        del request  # Validation needs the room that the parsed message takes.
-        self.account, self.origin, self.deadline = rpc.connection.account, rpc.origin, rpc.deadline
-        self._submitted = True
-        self._engine.submit((self,))
+    def on_message(self, message: Message) -> Iterator[None] | None:
+        if len(message) > wire.SMALL_BYTES:
+            return self._measure_and_submit(message)
+        self._submit(message)
+        return None
 
     def on_last_message(self) -> None:
         """Its requests are no stream."""
@@ -66,6 +60,31 @@ class CallHandler(Request):
 
     def reject(self, failure: Failure) -> None:
         self._rpc.fail(failure)
+
+    def _measure_and_submit(self, message: Message) -> Iterator[None]:
+        try:
+            yield from wire.measure(self.request_type, message, self._engine.limits)
+        except Exception as error:
+            raise self._refusal(wire.outline(self.request_type, message), error) from None
+        self._submit(message)
+
+    def _submit(self, message: Message) -> None:
+        rpc, request = self._rpc, None
+        rpc.stop_reading()  # The engine takes over the charge for what the message holds.
+        try:
+            request = wire.parse(self.request_type, message)
+            self.call = self.decode(request)
+        except Exception as error:
+            raise self._refusal(
+                request or wire.outline(self.request_type, message), error
+            ) from None
+        del request  # Validation needs the room that the parsed message takes.
+        self.account, self.origin, self.deadline = rpc.connection.account, rpc.origin, rpc.deadline
+        self._submitted = True
+        self._engine.submit((self,))
+
+    def _refusal(self, request: Any, error: Exception) -> Failure:
+        return self._engine.refusal(self.model_of(request), self.method, error)
 
 
 class NativeHandler(CallHandler):

@@ -11,7 +11,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from prometheus_client import CollectorRegistry
 
 from probserve.v1 import inference_pb2
+from probserve_server.engine.limits import Limits
 from probserve_server.telemetry.grpc_metrics import GrpcMetrics, RpcSeries
+from probserve_server.transport.codecs import wire
 from probserve_server.transport.codecs.open_inference import open_inference_pb2
 from probserve_server.transport.grpc import inference
 from probserve_server.transport.grpc.health import WatchHandler
@@ -50,7 +52,6 @@ _PACKING_BYTES = 2 << 20
 
 def all_methods(server: "GrpcServer") -> dict[str, Method]:
     limits, answers = server.engine.limits, _answers(server)
-    max_bytes = min(limits.max_message_bytes, limits.max_total_bytes) + _PACKING_BYTES
     exported, hidden = server.engine.instruments.metrics.grpc, GrpcMetrics(CollectorRegistry())
     methods = {}
     for service in _SERVICES:
@@ -60,7 +61,7 @@ def all_methods(server: "GrpcServer") -> dict[str, Method]:
                 methods[f"/{service.full_name}/{method.name}"] = Method(
                     handler,
                     RpcSeries(metrics, _grpc_type(method), service.full_name, method.name),
-                    max_bytes=_PUBLIC_BYTES if method.name in _PUBLIC else max_bytes,
+                    max_bytes=_max_bytes(method.name, limits),
                     streams_requests=method.client_streaming,
                     is_public=method.name in _PUBLIC,
                 )
@@ -82,6 +83,14 @@ def _handler(
     if method.name in answers:
         return partial(QueryHandler, GetMessageClass(method.input_type), answers[method.name])
     return _HANDLERS.get(method.name)
+
+
+def _max_bytes(name: str, limits: Limits) -> int:
+    if name in _PUBLIC:
+        return _PUBLIC_BYTES
+    if name not in _HANDLERS:  # A query holds a name at most, and is parsed without being measured.
+        return wire.SMALL_BYTES
+    return min(limits.max_message_bytes, limits.max_total_bytes) + _PACKING_BYTES
 
 
 def _grpc_type(method: MethodDescriptor) -> str:

@@ -1,7 +1,7 @@
 """One `Multiplex` stream: many calls a message, each with its own id, deadline and status."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from time import monotonic
 
 from probserve.v1.inference_pb2 import MultiplexRequest
@@ -65,7 +65,12 @@ class MultiplexHandler:
         for number, piece in enumerate(wire.pieces(message)):
             if number:
                 yield
-            request = self._parse(piece)
+            if len(piece) > wire.SMALL_BYTES:
+                if not (yield from self._measure(piece)):
+                    continue
+                if piece is message and self._rpc.inbox:  # The engine takes over its charge.
+                    self._rpc.inbox.message_done()
+            request = wire.parse(MultiplexRequest, piece)
             for entry in request.calls:
                 if started >= _CALLS_PER_TURN:
                     started = 0
@@ -84,15 +89,16 @@ class MultiplexHandler:
         for request in list(self.unanswered.values()):
             self._engine.cancel(request, reason)
 
-    def _parse(self, piece: Message) -> MultiplexRequest:
-        """A call that is too large to parse fails alone."""
+    def _measure(self, piece: Message) -> Generator[None, None, bool]:
+        """Whether it may be parsed. A call that is too large for that fails alone."""
         try:
-            return wire.parse(MultiplexRequest, piece, self._engine.limits)  # type: ignore[no-any-return]
+            yield from wire.measure(MultiplexRequest, piece, self._engine.limits)
         except TooLarge as failure:
             if not (calls := wire.outline(MultiplexRequest, piece).calls):
                 raise
             self._refuse(calls[0], failure)
-            return MultiplexRequest()
+            return False
+        return True
 
     def _start(self, entry: MultiplexRequest.Call) -> int:
         """Returns how many calls the entry stood for."""

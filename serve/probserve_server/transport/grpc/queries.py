@@ -26,7 +26,7 @@ class QueryHandler:
 
     def on_message(self, message: Message) -> None:
         rpc = self._rpc
-        request = wire.parse(self._request_type, message, rpc.connection.server.engine.limits)
+        request = wire.parse(self._request_type, message)
         rpc.send(self._answer(request).SerializeToString())
         if not rpc.method.streams_requests:
             rpc.finish()

@@ -31,7 +31,10 @@ class Handler(Protocol):
     """One RPC's own logic. A `Failure` that it raises becomes the RPC's status."""
 
     def on_message(self, message: Message) -> Iterator[None] | None:
-        """Long work is returned as an iterator, which is advanced once a turn of the loop."""
+        """Long work is returned as an iterator, which is advanced once a turn of the loop.
+
+        The message stays charged to its caller until that ends, or calls `stop_reading`.
+        """
 
     def on_last_message(self) -> None:
         """Only for a method whose requests are a stream: no more will come."""
@@ -197,7 +200,7 @@ class Rpc(Stream):
             if self.method.streams_requests and self.is_congested:
                 self.connection.server.retry_later(self)
             elif self._work is not None:
-                self._work_once()
+                self._work_once(self._work, inbox)
             elif (message := inbox.next_message()) is not None:
                 self._deliver(message)
             else:
@@ -211,18 +214,18 @@ class Rpc(Stream):
         handler = self._handler
         self.method.series.received.value += 1
         if not self.method.streams_requests:
-            self.stop_reading()  # The engine takes over the charge for what the message holds.
-            handler.on_message(message)
+            self._work = handler.on_message(message)
+            if self._work is None and self.wants_messages:
+                self.stop_reading()
             return
         if self.connection.server.tokens:  # A token can be revoked while its stream is open.
             self._authenticate()
         self._work = handler.on_message(message) or iter(())
 
-    def _work_once(self) -> None:
-        assert self._work is not None and self.inbox
-        if next(self._work, _DONE) is _DONE:
+    def _work_once(self, work: Iterator[None], inbox: Inbox) -> None:
+        if next(work, _DONE) is _DONE:
             self._work = None
-            self.inbox.message_done()
+            inbox.message_done()
         else:
             self.is_waiting = True
             self.connection.loop.call_soon(self.resume)
