@@ -54,7 +54,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     settings = {
         "PROBSERVE_MAX_MESSAGE_BYTES": "100000",
         "PROBSERVE_REQUIRE": "absent",
-        "PROBSERVE_MAX_TOTAL_BYTES": "2000000",
+        "PROBSERVE_MAX_TOTAL_BYTES": "4000000",
     }
     with (
         Server(*flags, "--device", "cpu", "--device", "c=cpu:1", env=settings) as server,
@@ -87,7 +87,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         assert "request holds 320,000 bytes; the limit is 100,000 (--max-message" in str(too_large)
 
         with Client(server.address, multiplex=False) as unary:
-            for caller in [client, unary] * 50:  # 5 MB in all: an answer that is read is let go.
+            for caller in [client, unary] * 100:  # 10 MB in all: an answer that is read is let go.
                 assert len(caller.sample("b", n=1000).values) == 1000
 
         assert (server.get("/livez")[0], server.get("/readyz")[0]) == (200, 503)

@@ -20,10 +20,8 @@ def test_replicas_share_the_calls_and_leave_without_failing_any(tmp_path):
     folders = [
         publish_marker(tmp_path / f"m{marker}", marker, hidden=20_000) for marker in range(3)
     ]
-    starting = [
-        Server("--model", f"m={f}", "--drain-delay", 0.5, "--max-connection-age", 1)
-        for f in folders
-    ]
+    flags = ("--drain-delay", 0.5, "--drain-timeout", 60, "--max-connection-age", 1)
+    starting = [Server("--model", f"m={folder}", *flags) for folder in folders]
     with ExitStack() as stack:
         drained, killed, last = (stack.enter_context(server) for server in starting)
         target = "ipv4:" + ",".join(server.address for server in starting)

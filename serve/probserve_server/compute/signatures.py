@@ -29,7 +29,7 @@ class Signatures:
     ) -> tuple[list[Tensor], Observe | None]:
         """For a program: the shapes that it must also fetch, and who to show its runs, if anyone.
 
-        A call inside a loop is not seen, so the shapes of its arguments must be static.
+        A call inside a loop counts once, so the shapes of its arguments must be static.
         """
         fed = {tensor.name: place for place, tensor in enumerate(inputs)}
         calls = _compiled_calls(outputs)
@@ -63,7 +63,9 @@ def _compiled_calls(outputs: Iterable[Tensor]) -> set[tuple[str, tuple[str, ...]
     reached, calls = set(waiting), set()
     while waiting:
         operation = waiting.pop()
-        if _is_compiled(operation):
+        if operation.type.endswith("While"):
+            calls |= {(name, ()) for name in _compiled_in_body(operation)}
+        elif operation.type.endswith("PartitionedCall") and _is_compiled(operation.node_def):
             varying = (t.name for t in operation.inputs if not t.shape.is_fully_defined())
             calls.add((operation.get_attr("f").name, tuple(varying)))
         sources = {tensor.op for tensor in operation.inputs} - reached
@@ -72,7 +74,11 @@ def _compiled_calls(outputs: Iterable[Tensor]) -> set[tuple[str, tuple[str, ...]
     return calls
 
 
-def _is_compiled(operation: Any) -> bool:
-    return (
-        operation.type.endswith("PartitionedCall") and "_XlaMustCompile" in operation.node_def.attr
-    )
+def _compiled_in_body(loop: Any) -> list[str]:
+    functions = {f.signature.name: f for f in loop.graph.as_graph_def().library.function}
+    nodes = functions[loop.get_attr("body").name].node_def
+    return [node.attr["f"].func.name for node in nodes if _is_compiled(node)]
+
+
+def _is_compiled(node: Any) -> bool:
+    return "f" in node.attr and "_XlaMustCompile" in node.attr
