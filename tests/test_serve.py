@@ -54,7 +54,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
     settings = {
         "PROBSERVE_MAX_MESSAGE_BYTES": "100000",
         "PROBSERVE_REQUIRE": "absent",
-        "PROBSERVE_MAX_TOTAL_BYTES": "4000000",
+        "PROBSERVE_MAX_TOTAL_BYTES": "6000000",
     }
     with (
         Server(*flags, "--device", "cpu", "--device", "c=cpu:1", env=settings) as server,
@@ -83,6 +83,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         assert caught.value.code is grpc.StatusCode.RESOURCE_EXHAUSTED
 
         *packed, too_large = asyncio.run(score_together(server, [1000] * 10 + [10_000]))
+        assert [result for result in packed if isinstance(result, Error)] == []
         assert [len(result.log_prob) for result in packed] == [1000] * 10
         assert "request holds 320,000 bytes; the limit is 100,000 (--max-message" in str(too_large)
 

@@ -60,7 +60,7 @@ class Signatures:
 def _compiled_calls(outputs: Iterable[Tensor]) -> set[tuple[str, tuple[str, ...]]]:
     """Each compiled function that `outputs` need, with its arguments whose shapes can vary."""
     waiting = [tensor.op for tensor in outputs]
-    reached, calls = set(waiting), set()
+    reached, calls = set(waiting), set[tuple[str, tuple[str, ...]]]()
     while waiting:
         operation = waiting.pop()
         if operation.type.endswith("While"):
