@@ -14,9 +14,10 @@ from benchmarks.workloads import write_small_models
 PARTS = {
     "serving": serving.run,
     "mixtures": mixtures.run,
-    "bursts": bursts.run,
     "large": large.run,
     "fitting": fitting.run,
+    # Last, since it makes this process large, and an import's peak counts from its parent's.
+    "bursts": bursts.run,
 }
 
 

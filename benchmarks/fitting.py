@@ -1,14 +1,14 @@
 """A step of EM beside scikit-learn's, from one start, on 200,000 x 32 rows with 32 components."""
 
 import json
-import resource
+import os
 import sys
 import warnings
 from time import perf_counter
 
 import numpy as np
 
-from benchmarks.processes import BOTH_CORES, SERVER_CORE, module, run_for_json
+from benchmarks.processes import BOTH_CORES, SERVER_CORE, module, peak_bytes, run_for_json
 from benchmarks.report import Row
 
 _ROWS, _WIDTH, _COMPONENTS = 200_000, 32, 32
@@ -28,7 +28,7 @@ def run(rounds: int) -> list[Row]:
         for n in _CORES
     ]
     two, one = speeds("ours", "two cores"), speeds("ours", "one core")
-    ours, peer = ([found[side, "two cores"]["peak"] / 1e6 for found in fits] for side in _SIDES)
+    ours, peer = ([found[side, "two cores"]["peak"] / 1e9 for found in fits] for side in _SIDES)
     return [
         *rows,
         Row("EM, two cores", "steps/s", two, "one core", one, at_least=1.6),
@@ -93,5 +93,5 @@ def _peer() -> tuple[float, float]:
 
 if __name__ == "__main__":
     seconds, log_likelihood = {"ours": _ours, "peer": _peer}[sys.argv[1]]()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_bytes(os.getpid())
     print(json.dumps({"seconds": seconds, "log_likelihood": log_likelihood, "peak": peak}))

@@ -76,8 +76,12 @@ class Running:
         return self.peak_bytes()
 
     def peak_bytes(self) -> int:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+        return peak_bytes(self.process.pid)
+
+
+def peak_bytes(pid: int) -> int:
+    """Unlike `ru_maxrss`, this does not start from the peak of the process's parent."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 def cpu_seconds(pid: int) -> float:
