@@ -15,8 +15,8 @@ from tests.support.http2 import MODEL_INFER, PREFACE, framed, request_headers
 
 _LOOP = asyncio.new_event_loop()
 _BENCH = Bench()
-_BENCH.retire("m", 1)  # The fake model does not validate, so no call may reach it.
-del _BENCH.catalog.entries["m"]
+del _BENCH.catalog.entries["m"]  # The fake model does not validate, so no call may reach it.
+_BENCH.catalog.publish()
 _BUGS = []
 
 
