@@ -44,6 +44,8 @@ class Provenance(Record):
     step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     weights: Literal["ema", "raw"] | None = None
     averaged: tuple[str, ...] = ()
+    precision: str | None = None
+    """How the source computed, such as `mixed_float16`, where that is not the bundle's way."""
     created: str = ""
 
 

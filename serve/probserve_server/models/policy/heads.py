@@ -72,7 +72,7 @@ class CategoricalHead(Head):
 class GaussianHead(Head):
     def __init__(self, spec: PolicySpec, head: GaussianSpec, bundle: Bundle, graph: Graph) -> None:
         self._width = spec.actions
-        self._log_std = _read_log_std(head, spec.actor_sizes[-2], spec.actions, bundle, graph)
+        self._log_std = _read_log_std(spec, head, bundle, graph)
         self._bounds = _read_bounds(bundle, spec.actions) if head.bounded else None
 
     def read_actions(self, values: Payload | None) -> Array:
@@ -85,12 +85,11 @@ class GaussianHead(Head):
         return values if self._bounds is None else tf.clip_by_value(values, *self._bounds)
 
 
-def _read_log_std(
-    head: GaussianSpec, features: int, actions: int, bundle: Bundle, graph: Graph
-) -> Function:
+def _read_log_std(spec: PolicySpec, head: GaussianSpec, bundle: Bundle, graph: Graph) -> Function:
     """The log standard deviation, as a function of the last hidden layer."""
+    features, actions = spec.actor_sizes[-2:]
     if head.log_std == "layer":
-        return Dense("log_std", features, actions, bundle, graph)
+        return Dense("log_std", (features, actions), spec, bundle, graph)
     if head.log_std == "variable":
         log_std = graph.weight(bundle.weight("log_std", np.float32, actions))
         return lambda _: log_std

@@ -17,18 +17,27 @@ Function = Callable[[Tensor], Tensor]
 
 
 class Dense:
-    def __init__(self, name: str, inputs: int, outputs: int, bundle: Bundle, graph: Graph) -> None:
-        self._kernel = graph.weight(bundle.weight(f"{name}.kernel", np.float32, inputs, outputs))
-        self._bias = graph.weight(bundle.weight(f"{name}.bias", np.float32, outputs))
+    def __init__(
+        self, name: str, shape: tuple[int, int], spec: PolicySpec, bundle: Bundle, graph: Graph
+    ) -> None:
+        self._kernel = graph.weight(bundle.weight(f"{name}.kernel", np.float32, *shape))
+        self._bias = graph.weight(bundle.weight(f"{name}.bias", np.float32, shape[1]))
+        self._scalings = [
+            list(map(graph.weight, bundle.weight(f"{name}.scaling.{index}", dtype, 4, shape[0])))
+            for index, dtype in enumerate((spec.scalings or {}).get(name, ()))
+        ]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return tf.nn.bias_add(inputs @ self._kernel, self._bias)
+        # Each operation rounds as it did in training, so they must not be merged or reordered.
+        for centre, divisor, gain, shift in self._scalings:
+            inputs = (tf.cast(inputs, centre.dtype) - centre) / divisor * gain + shift
+        return tf.nn.bias_add(tf.cast(inputs, tf.float32) @ self._kernel, self._bias)
 
 
 @dataclass(frozen=True)
 class Activations:
     features: Tensor
-    """The actor's last hidden layer, float32."""
+    """The actor's last hidden layer."""
     output: Tensor
     """The logits or the mean, float64 [rows, actions]."""
     state_value: Tensor | None
@@ -43,9 +52,10 @@ class ActorCritic:
         self._actor_functions = functions[: len(spec.hidden)]
         self._critic_functions = functions[len(spec.hidden) :]
         self._actor, self._critic = (
-            [Dense(f"{role}.{i}", *shape, bundle, graph) for i, shape in enumerate(pairwise(sizes))]
+            [Dense(f"{role}.{i}", s, spec, bundle, graph) for i, s in enumerate(pairwise(sizes))]
             for role, sizes in (("actor", spec.actor_sizes), ("critic", spec.critic_sizes))
         )
+        self._input_type = tf.float64 if spec.scalings else tf.float32
         self._statistics = _read_statistics(spec, bundle)
         self._clip = spec.normalization.clip if spec.normalization else None
         shapes = (*pairwise(spec.actor_sizes), *pairwise(spec.critic_sizes))
@@ -57,7 +67,7 @@ class ActorCritic:
             observations = (observations - self._statistics[0]) / self._statistics[1]
         if self._clip:
             observations = tf.clip_by_value(observations, -self._clip, self._clip)
-        inputs = tf.cast(observations, tf.float32)
+        inputs = tf.cast(observations, self._input_type)
         value = None
         if self._critic:
             value = tf.squeeze(_chain(self._critic, self._critic_functions, inputs)[1], 1)
@@ -73,6 +83,8 @@ def _chain(layers: list[Dense], functions: list[Function], inputs: Tensor) -> tu
 def _activation(name: Activation, negative_slope: float | None) -> Function:
     if name == "leaky_relu" and negative_slope is not None:
         return lambda inputs: tf.nn.leaky_relu(inputs, negative_slope)
+    if name == "gelu_tanh":
+        return lambda inputs: tf.nn.gelu(inputs, approximate=True)
     if name == "mish":
         return lambda inputs: inputs * tf.tanh(tf.nn.softplus(inputs))
     function: Function = tf.identity if name == "linear" else getattr(tf.nn, name)

@@ -8,10 +8,12 @@ from probserve_server.bundle.manifest import Record, Size
 from probserve_server.models.base import RowShape, Spec
 
 Activation = Literal[
-    "tanh", "relu", "leaky_relu", "relu6", "elu", "selu", "gelu", "silu", "mish", "sigmoid",
-    "softplus", "softsign", "linear",
+    "tanh", "relu", "leaky_relu", "relu6", "elu", "selu", "gelu", "gelu_tanh", "silu", "mish",
+    "sigmoid", "softplus", "softsign", "linear",
 ]  # fmt: skip
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
+
+FloatType = Literal["float32", "float64"]
 
 
 class CategoricalSpec(Record):
@@ -50,6 +52,8 @@ class PolicySpec(Spec):
     head: Annotated[CategoricalSpec | GaussianSpec, Field(discriminator="type")]
     critic_hidden: tuple[Size, ...] | None = None
     normalization: NormalizationSpec | None = None
+    scalings: dict[str, tuple[FloatType, ...]] | None = None
+    """By layer, as in `actor.0`: the type of each step that first scales the layer's inputs."""
 
     @model_validator(mode="after")
     def _check_activations(self) -> Self:
@@ -57,6 +61,16 @@ class PolicySpec(Spec):
             raise ValueError(f"got {len(self.activations)} activations for {layers} hidden layers")
         if self.negative_slope is not None and "leaky_relu" not in self.activations:
             raise ValueError("a negative slope goes with leaky_relu, and with no other activation")
+        return self
+
+    @model_validator(mode="after")
+    def _check_scalings(self) -> Self:
+        sizes = {"actor": self.actor_sizes, "critic": self.critic_sizes}
+        layers = {f"{role}.{i}" for role in sizes for i in range(len(sizes[role]) - 1)}
+        if isinstance(self.head, GaussianSpec) and self.head.log_std == "layer":
+            layers.add("log_std")
+        if unknown := sorted((self.scalings or {}).keys() - layers):
+            raise ValueError(f"there are scalings for {unknown[0]!r}, which is no layer")
         return self
 
     @property
@@ -83,7 +97,7 @@ class PolicySpec(Spec):
             parts.append(f"alpha {self.head.alpha:g}")
         if self.critic_sizes:
             parts.append("critic")
-        if self.normalization:
+        if self.normalization or self.scalings:
             parts.append("normalised")
         return ", ".join(parts)
 

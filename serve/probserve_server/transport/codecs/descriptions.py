@@ -69,7 +69,9 @@ def _serving(entry: ModelEntry, serving: Servable) -> models_pb2.ModelVersion:
         methods=list(serving.model.options) if serving.model else [],
         values=values,
         given=given,
-        provenance=models_pb2.Provenance(**serving.manifest.provenance.model_dump()),
+        provenance=models_pb2.Provenance(
+            **serving.manifest.provenance.model_dump(exclude={"precision"})
+        ),
         device=str(serving.device),
         labels=sorted(label for label, target in entry.labels.items() if target == number),
         table=_table(content) if isinstance(content, FeatureTable) else None,
