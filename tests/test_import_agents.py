@@ -1,6 +1,7 @@
 """Stable-Baselines agents, against that library's own outputs."""
 
 import base64
+import functools
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import sys
 import types
 import zipfile
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
@@ -64,6 +66,7 @@ def test_draws_have_the_state_dependent_variance_and_stay_in_bounds(served):
         ("prelu", "activation PReLU"),
         ("own-extractor", "features_extractor_class"),
         ("own-forward", "its own `forward`"),
+        ("inherited", "its own `_get_action_dist_from_latent`, from Sharper"),
     ],
 )
 def test_an_unsupported_agent_is_refused_by_name(tmp_path, name, cause):
@@ -80,6 +83,7 @@ def test_an_unsupported_agent_is_refused_by_name(tmp_path, name, cause):
         "--value-layers a",
         "--log-std a",
         "--categorical",
+        "--assume-mlp",
         "--weights raw",
         "--action-low 0",
         "--action-high 0",
@@ -175,11 +179,11 @@ def test_an_unpacked_zip_is_read(tmp_path):
 
 @pytest.fixture
 def old_class(monkeypatch):
-    """Makes a class that pickles under a name from stable-baselines 2 or TensorFlow 1."""
+    """Makes a class that pickles under a name from a library that is not installed."""
 
     def make(qualified):
         module, _, name = qualified.rpartition(".")
-        for package in (module.partition(".")[0], module):
+        for package in {module.partition(".")[0], module} - sys.modules.keys():
             monkeypatch.setitem(sys.modules, package, types.ModuleType(package))
         setattr(sys.modules[module], name, type(name, (), {"__module__": module}))
         return getattr(sys.modules[module], name)
@@ -204,9 +208,11 @@ def write_sb2(path, policy, form="list", **keywords):
     settings |= {"policy": policy, "policy_kwargs": keywords}
     if form != "zip":
         arrays = list(SB2_ARRAYS.values()) if form == "list" else SB2_ARRAYS
-        path.write_bytes(pickle.dumps((settings, arrays)))
+        path.write_bytes(cloudpickle.dumps((settings, arrays)))
         return path
-    encoded = {name: base64.b64encode(pickle.dumps(v)).decode() for name, v in settings.items()}
+    encoded = {
+        name: base64.b64encode(cloudpickle.dumps(v)).decode() for name, v in settings.items()
+    }
     np.savez(parameters := io.BytesIO(), **SB2_ARRAYS)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("data", json.dumps({k: {":serialized:": v} for k, v in encoded.items()}))
@@ -237,3 +243,108 @@ def test_each_form_of_stable_baselines_2(tmp_path, old_class, form):
 )
 def test_an_old_agent_that_cannot_be_read_exactly(tmp_path, old_class, policy, cause):
     assert cause in run(write_sb2(tmp_path / "a.pkl", old_class(policy)), tmp_path, ok=False)
+
+
+SB3_POLICY = "stable_baselines3.common.policies.ActorCriticPolicy"
+
+
+def in_script(*bases, **members):
+    """A class of the training script, which cloudpickle embeds."""
+    return type("Mine", bases, {"__module__": "__main__"} | members)
+
+
+def with_fields(tmp_path, **fields):
+    """A real agent with other settings, which are encoded as Stable-Baselines3 does."""
+    with zipfile.ZipFile(cases.AGENTS["own-class"] / "model.zip") as archive:
+        data, weights = json.loads(archive.read("data")), archive.read("policy.pth")
+    for name, value in fields.items():
+        listed = {key: str(item) for key, item in getattr(value, "__dict__", value).items()}
+        data[name] = {":serialized:": base64.b64encode(cloudpickle.dumps(value)).decode()} | listed
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("data", json.dumps(data))
+        archive.writestr("policy.pth", weights)
+    return tmp_path / "a.zip"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda base: in_script(in_script(in_script(base, predict=lambda self: 0))),
+        lambda base: in_script(in_script(in_script(predict=lambda self: 0), base)),
+        lambda base: in_script(in_script(base, predict=property(lambda self: 0))),
+        lambda base: in_script(base, predict=functools.partial(max, 0)),
+    ],
+    ids=["grandparent", "mixin", "property", "no-function"],
+)
+def test_an_override_is_refused_wherever_it_is(tmp_path, old_class, make):
+    agent = with_fields(tmp_path, policy_class=make(old_class(SB3_POLICY)))
+    flags = "--activation=relu", "--assume-mlp"
+    assert "its own `predict`" in run(agent, tmp_path, *flags, ok=False)
+
+
+def starts_with(base, **keywords):
+    return in_script(base, __init__=lambda self: base.__init__(self, **keywords))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda base, named: named("agents.Mine"), "does not show its code"),
+        (lambda base, named: in_script(named("agents.Mixin"), base), "depends on agents.Mixin"),
+        (lambda base, named: in_script(starts_with(base, squash_output=1)), "`squash_output`"),
+        (
+            lambda base, named: starts_with(base, features_extractor_class=in_script()),
+            "`features_extractor_class`",
+        ),
+    ],
+)
+def test_a_class_that_may_be_no_mlp_is_asked_about(tmp_path, old_class, make, cause):
+    agent = with_fields(tmp_path, policy_class=make(old_class(SB3_POLICY), old_class))
+    refusal = run(agent, tmp_path, "--activation=relu", ok=False)
+    assert cause in refusal and "add --assume-mlp" in refusal
+    assert "3-6-5-2 relu" in run(agent, tmp_path, "--activation=relu", "--assume-mlp")
+
+
+def test_a_slope_that_own_code_may_set_is_asked_for(tmp_path, old_class):
+    base, leaky = old_class(SB3_POLICY), old_class("torch.nn.modules.activation.LeakyReLU")
+    for fields in (
+        {"policy_class": starts_with(base, activation_fn=functools.partial(leaky, 0.3))},
+        {"policy_kwargs": {"activation_fn": lambda: leaky(0.3)}},
+        {"policy_kwargs": {"activation_fn": old_class("agents.Leaky")}},
+    ):
+        agent, flag = with_fields(tmp_path, **fields), "--activation=leaky_relu"
+        assert "add --negative-slope" in run(agent, tmp_path, flag, ok=False)
+        assert "(slope 0.3)" in run(agent, tmp_path, flag, "--negative-slope=0.3")
+
+
+def test_a_recorded_activation_that_the_class_may_replace_is_asked_for(tmp_path, old_class):
+    tanh, elu = (old_class(f"torch.nn.modules.activation.{name}") for name in ("Tanh", "ELU"))
+    own = starts_with(old_class(SB3_POLICY), activation_fn=elu)
+    agent = with_fields(tmp_path, policy_class=own, policy_kwargs={"activation_fn": tanh})
+    assert "add --activation" in run(agent, tmp_path, ok=False)
+
+
+@pytest.mark.parametrize("form", ["named", "zip"])
+def test_an_own_class_of_stable_baselines_2(tmp_path, old_class, form):
+    base = old_class("stable_baselines.common.policies.FeedForwardPolicy")
+    relu, path = old_class("tensorflow_core.ops.relu"), tmp_path / "agent"
+    write_sb2(path, in_script(in_script(base, step=lambda self: 0)), form, act_fun=relu)
+    assert "its own `step`" in run(path, tmp_path, ok=False)
+    write_sb2(path, old_class("zoo.CustomPolicy"), form, act_fun=relu)
+    assert "add --assume-mlp" in run(path, tmp_path, ok=False)
+    write_sb2(path, starts_with(base, feature_extraction="mlp"), form)
+    assert "3-4-4-2 leaky_relu, " in run(path, tmp_path, "--activation=leaky_relu")
+
+
+def test_a_subclass_of_vecnormalize_is_not_taken_for_it(tmp_path, old_class):
+    (tmp_path / "s.pkl").write_bytes(pickle.dumps(old_class("wrappers.VecNormalize")()))
+    refusal = run(PLAIN, tmp_path, "--normalize", tmp_path / "s.pkl", ok=False)
+    assert "'wrappers.VecNormalize' is not supported" in refusal
+
+
+def test_a_clip_that_gymnasium_does_not_have_is_pointed_out(tmp_path, caplog):
+    moments = gymnasium.wrappers.utils.RunningMeanStd(shape=(3,))
+    moments.update(np.eye(3))
+    (tmp_path / "s.pkl").write_bytes(pickle.dumps(moments))
+    run(PLAIN, tmp_path, "--normalize", tmp_path / "s.pkl")
+    assert "Gymnasium does not clip" in caplog.text

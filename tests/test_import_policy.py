@@ -131,6 +131,16 @@ def test_bad_statistics(tmp_path, statistics, cause):
     assert cause in run(cases.POLICY["tf1-categorical"], tmp_path, *flags, ok=False)
 
 
+def test_settings_under_other_names_are_used_or_pointed_out(tmp_path, caplog):
+    statistics = {"mean": [0] * 4, "var": [1] * 4, "clip_obs": 5, "eps": 0.01, "limit": 2}
+    (tmp_path / "s.json").write_text(json.dumps(statistics))
+    flags = ("--activation", "tanh", "--normalize", tmp_path / "s.json")
+    run(cases.POLICY["tf1-categorical"], tmp_path, *flags)
+    stored = json.loads((tmp_path / "p/1/model.json").read_text())["architecture"]
+    assert stored["normalization"] == {"epsilon": 0.01, "clip": 5}
+    assert "NOT used: 'limit'" in caplog.text
+
+
 def test_a_layer_without_a_bias_is_kept(tmp_path):
     variables = dense_variables({"dense": (4, 8), "dense_1": (8, 8), "dense_2": (8, 3)})
     del variables["dense_1/bias"]

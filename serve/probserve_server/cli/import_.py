@@ -21,7 +21,8 @@ _source = click.argument("source", type=PATH)
 _weights = click.option(
     "--weights",
     type=click.Choice(["ema", "raw"]),
-    help="[default: ema if the source has them, but raw for a TF1 policy]",
+    help="The moving averages, or the model's own weights.  "
+    "[default: ema if the source has them beyond doubt, but raw for a TF1 policy]",
 )
 
 
@@ -117,7 +118,12 @@ def mixture(
     type=click.Choice(ACTIVATIONS, case_sensitive=False),
     help="Of the hidden layers, where the source does not record it.",
 )
-@click.option("--negative-slope", type=float, help="Of leaky_relu.  [default: 0.2]")
+@click.option(
+    "--negative-slope", type=float, help="Of leaky_relu.  [default: PyTorch 0.01, TensorFlow 0.2]"
+)
+@click.option(
+    "--assume-mlp", is_flag=True, help="Vouch that an agent's own policy class is a plain MLP."
+)
 @click.option("--alpha", type=float, help="Categorical: divides the logits.  [default: 1]")
 @click.option("--categorical", is_flag=True, help="Even if a variable looks like a log-std.")
 @click.option("--log-std", metavar="VARIABLE_OR_LAYER", help="Makes the policy Gaussian.")

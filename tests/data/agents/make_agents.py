@@ -43,6 +43,29 @@ class OwnForward(ActorCriticPolicy):
         return super().forward(2 * obs, deterministic)
 
 
+class Counting:
+    def count_weights(self) -> int | None:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+
+class LeakyBase(Counting, ActorCriticPolicy):
+    def __init__(self, *args, **keywords):
+        super().__init__(*args, **keywords, activation_fn=nn.LeakyReLU)
+
+
+class OwnLeaky(LeakyBase):
+    pass
+
+
+class Sharper(ActorCriticPolicy):
+    def _get_action_dist_from_latent(self, latent_pi):
+        return super()._get_action_dist_from_latent(3 * latent_pi)
+
+
+class InheritsSharper(Sharper):
+    pass
+
+
 class Doubling(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 3)
@@ -114,6 +137,8 @@ reduced = {"use_expln": True, "full_std": False, "activation_fn": nn.Mish}
 case("sde-expln", build(sde=True, norm={"norm_obs": False}, **reduced))
 case("no-hidden", build(net_arch=[]))
 case("own-class", build(policy=OwnPolicy), "--activation", "relu")
+case("own-leaky", build(policy=OwnLeaky), "--activation", "leaky_relu")
+case("gelu-tanh", build(activation_fn=partial(nn.GELU, approximate="tanh")))
 
 for name, model in {
     "sac": build(sb3.SAC),
@@ -127,5 +152,6 @@ for name, model in {
     "prelu": build(activation_fn=nn.PReLU),
     "own-extractor": build(features_extractor_class=Doubling),
     "own-forward": build(policy=OwnForward),
+    "inherited": build(policy=InheritsSharper),
 }.items():
     save(model, Path("refused", f"{name}.zip"))

@@ -19,7 +19,8 @@ from probserve_server.importers.policy.networks import (
     PolicyWeights,
     policy_draft,
 )
-from probserve_server.importers.policy.options import PolicyOptions
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, Unrecorded
+from probserve_server.importers.policy.policy_classes import OwnClass
 from probserve_server.importers.sources.formats import Source
 from probserve_server.importers.sources.inert import Instance, short_name
 from probserve_server.importers.sources.pickles import parse_pickle
@@ -45,10 +46,17 @@ class AgentData:
             return parse_pickle(base64.b64decode(value[":serialized:"]), f"the field {name}")
         return value
 
-    def class_module(self, name: str) -> str | None:
-        """Where the class in this field was defined, if the field says so in plain text."""
+    def class_in(self, name: str) -> object:
+        """None if it is absent. One that cannot be read is a record that shows nothing."""
+        try:
+            return self.get(name)
+        except FileError:
+            return Instance("builtins.object")
+
+    def members(self, name: str) -> list[str]:
+        """What the class in this field itself defines, which the field lists in plain text."""
         value = self.fields.get(name)
-        return value.get("__module__") if isinstance(value, dict) else None
+        return list(value) if isinstance(value, dict) else []
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,9 @@ class Agent:
     action_space: Instance
     network: Callable[[], PolicyWeights]
     """Without activations. It is called once the spaces are known to be supported."""
-    function: Nonlinearity | str
-    """The hidden layers' activation, or why it is not known."""
+    function: Nonlinearity | Unrecorded
+    """The hidden layers' activation."""
+    own_class: OwnClass | None
     steps: int | None = None
     normalised: bool | None = None
     """Whether it was trained behind a VecNormalize, if the file shows that."""
@@ -67,7 +76,9 @@ class Agent:
 def import_agent(source: Source, agent: Agent, options: PolicyOptions) -> Draft:
     options.refuse("a Stable-Baselines agent, whose file settles it", *_RECORDED)
     sizes = _observation_size(agent.observation_space), _action_size(agent.action_space)
-    network, function = agent.network(), _function(agent, options)
+    network = agent.network()
+    _check_class(agent.own_class, options)
+    function = _function(agent, options)
     if sizes != (found := (network.actor[0].inputs, network.actor[-1].outputs)):
         raise FileError(f"the spaces have the sizes {sizes}, but the network has {found}")
     if (short_name(agent.action_space) == "Box") != (network.log_std is not None):
@@ -87,8 +98,20 @@ def import_agent(source: Source, agent: Agent, options: PolicyOptions) -> Draft:
     return draft
 
 
+def _check_class(cls: OwnClass | None, options: PolicyOptions) -> None:
+    if cls is None:
+        options.refuse("this agent, whose policy class is the library's", "assume_mlp")
+    elif cls.doubt and not options.assume_mlp:
+        raise NeedsFlag(
+            f"the policy class {cls.name} may be no plain MLP: {cls.doubt}. If it and its bases "
+            "change nothing but the sizes, activation or training, add --assume-mlp"
+        )
+    else:
+        _log.warning("the policy class %s is taken for a plain MLP: its code is not run", cls.name)
+
+
 def _function(agent: Agent, options: PolicyOptions) -> Nonlinearity:
-    if isinstance(agent.function, str):
+    if isinstance(agent.function, Unrecorded):
         return options.required_activation(agent.function)
     options.refuse(f"this agent, which records {agent.function[0]}", "activation")
     return agent.function

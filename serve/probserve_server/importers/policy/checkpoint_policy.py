@@ -18,7 +18,12 @@ from probserve_server.importers.policy.networks import (
     policy_draft,
     weight_normalised,
 )
-from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
+from probserve_server.importers.policy.options import (
+    NeedsFlag,
+    PolicyOptions,
+    Unrecorded,
+    maybe_log_std,
+)
 from probserve_server.importers.policy.variables import Variables
 from probserve_server.models.calls import Array
 
@@ -192,7 +197,8 @@ def _read_chain(read: Reader, role: str, chain: Chain, options: PolicyOptions) -
     layers = [_read_layer(read, layer) for layer in chain]
     if len(layers) < 2:
         return layers
-    function = options.required_activation("a file of weights does not record its activation")
+    reason = "a file of weights does not record its activation"
+    function = options.required_activation(Unrecorded(reason, "TensorFlow"))
     return [*(replace(layer, function=function) for layer in layers[:-1]), layers[-1]]
 
 

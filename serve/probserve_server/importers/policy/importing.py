@@ -30,6 +30,7 @@ def import_policy(path: Path, options: PolicyOptions) -> Draft:
         with reading(source.path, "a Stable-Baselines agent"):
             return agents.import_agent(source, read_agent(source.path), options)
     options.refuse("this source, beside which no statistics are looked for", "no_normalize")
+    options.refuse("this source, which has no policy class", "assume_mlp")
     if source.format is Format.CHECKPOINT:
         with open_checkpoint(source.path) as checkpoint:
             return checkpoint_policy.import_variables(checkpoint_variables(checkpoint), options)

@@ -20,6 +20,8 @@ _log = logging.getLogger(__name__)
 
 # Stable-Baselines uses these and does not store them.
 _DEFAULTS = {"epsilon": 1e-8, "clip": 10.0}
+_SYNONYMS = {"eps": "epsilon", "clip_obs": "clip", "clipob": "clip", "clip_max": "clip"}
+_BASELINES = ("stable_baselines3.", "stable_baselines.", "baselines.")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Statistics:
 def read_normalization(path: Path, width: int) -> Statistics | None:
     """None, with a warning, if the file itself says that observations were not normalised."""
     if is_zip(path):
-        return _statistics(path, read_npz(path, "mean", "var", *_DEFAULTS), width)
+        return _statistics(path, read_npz(path, "mean", "var", *_DEFAULTS, *_SYNONYMS), width)
     if not is_pickle(path):
         return _statistics(path, read_json(path), width)
     with reading(path, "a file of statistics"):
@@ -49,11 +51,20 @@ def read_normalization(path: Path, width: int) -> Statistics | None:
 def _unpack(value: object) -> Any:
     if not isinstance(value, Instance):
         return value
+    is_baselines = value.name.startswith(_BASELINES)
     if short_name(value) == "RunningMeanStd":
+        if not (is_baselines or "clip" in _renamed(value.attributes)):
+            _log.warning(
+                "%s records no clip, so Stable-Baselines' 10 is used. Gymnasium does not clip: "
+                'for that, give the numbers as JSON with "clip": null',
+                value.name,
+            )
         # With `norm_obs` off, stable-baselines still saves statistics that it never updated.
         return value.attributes if value.attribute("count") >= 1 else None
-    if short_name(value) != "VecNormalize":
-        raise FileError(f"{full_name(value)!r} is not supported; expected a VecNormalize")
+    if short_name(value) != "VecNormalize" or not is_baselines:
+        raise FileError(
+            f"{full_name(value)!r} is not supported; expected Stable-Baselines' own VecNormalize"
+        )
     if not value.attribute("norm_obs"):
         return None
     if not isinstance(moments := value.attribute("obs_rms"), Instance):
@@ -62,10 +73,17 @@ def _unpack(value: object) -> Any:
     return moments.attributes | settings | ({"clip": None} if settings["clip"] == math.inf else {})
 
 
+def _renamed(data: dict[str, Any]) -> dict[str, Any]:
+    """With our names for the settings that other programs name otherwise."""
+    return {_SYNONYMS[name]: data[name] for name in _SYNONYMS if name in data} | data
+
+
 def _statistics(path: Path, data: Any, width: int) -> Statistics:
     """`data` has `mean` and `var`, and may have `epsilon` and `clip` (None for no clipping)."""
     if not isinstance(data, dict) or not {"mean", "var"} <= data.keys():
         raise FileError(f"{path}: expected `mean` and `var`, and optionally `epsilon` and `clip`")
+    if unused := sorted(map(str, data.keys() - {"mean", "var", "count", *_DEFAULTS, *_SYNONYMS})):
+        _log.warning("%s: these are NOT used: %s", path, ", ".join(map(repr, unused)))
     mean, variance = (
         finite_numbers(f"{path}: {name}", data[name]).ravel() for name in ("mean", "var")
     )
@@ -76,7 +94,7 @@ def _statistics(path: Path, data: Any, width: int) -> Statistics:
         )
     settings = {
         name: None if value is None else finite_numbers(f"{path}: {name}", value).squeeze().tolist()
-        for name, value in (_DEFAULTS | data).items()
+        for name, value in (_DEFAULTS | _renamed(data)).items()
         if name in _DEFAULTS
     }
     spec = manifest.parse(NormalizationSpec, settings, str(path))

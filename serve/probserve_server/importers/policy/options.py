@@ -1,11 +1,21 @@
 """What the user says about a policy, beside its file."""
 
+import logging
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
 from probserve_server.errors import FileError
 from probserve_server.models.policy.spec import ACTIVATIONS, Activation
+
+_log = logging.getLogger(__name__)
+
+Framework = Literal["PyTorch", "TensorFlow"]
+DEFAULT_SLOPES: dict[Framework, float] = {"PyTorch": 0.01, "TensorFlow": 0.2}
+_ASSUMED = {
+    "gelu": "gelu is the exact one; for the approximation, as in keras.ops.gelu, use gelu_tanh",
+    "elu": "elu has the alpha 1; no other is supported",
+}
 
 
 class NeedsFlag(FileError):
@@ -17,6 +27,16 @@ def maybe_log_std(name: str) -> NeedsFlag:
         f"{name} looks like a Gaussian policy's log standard deviation; "
         f"if it is, add --log-std {name}, and if not, --categorical"
     )
+
+
+@dataclass(frozen=True)
+class Unrecorded:
+    """An activation that the source does not record."""
+
+    reason: str
+    framework: Framework
+    slope_doubt: str | None = None
+    """Why a leaky ReLU may have another slope than the framework's default."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,7 @@ class PolicyOptions:
     weights: Literal["ema", "raw"] | None = None
     normalize: Path | None = None
     no_normalize: bool = False
+    assume_mlp: bool = False
     action_low: list[float] | None = None
     action_high: list[float] | None = None
 
@@ -50,7 +71,24 @@ class PolicyOptions:
             if field.name in names and getattr(self, field.name) is not field.default:
                 raise FileError(f"--{field.name.replace('_', '-')} does not apply to {source}")
 
-    def required_activation(self, reason: str) -> tuple[Activation, float | None]:
+    def required_activation(self, source: Unrecorded) -> tuple[Activation, float | None]:
         if self.activation is None:
-            raise NeedsFlag(f"{reason}; add --activation, with one of {', '.join(ACTIVATIONS)}")
-        return self.activation, self.negative_slope
+            choices = ", ".join(ACTIVATIONS)
+            raise NeedsFlag(f"{source.reason}; add --activation, with one of {choices}")
+        if self.activation in _ASSUMED:
+            _log.warning(_ASSUMED[self.activation])
+        if self.activation != "leaky_relu" or self.negative_slope is not None:
+            return self.activation, self.negative_slope
+        if source.slope_doubt:
+            raise NeedsFlag(
+                f"the slope of leaky_relu is not known, since {source.slope_doubt}; add "
+                "--negative-slope. The defaults are 0.01 in PyTorch, 0.2 for the function in "
+                "TensorFlow and Keras, and 0.3 for Keras' LeakyReLU layer"
+            )
+        slope = DEFAULT_SLOPES[source.framework]
+        _log.warning(
+            "leaky_relu has the slope %g, which is %s's default; --negative-slope gives another",
+            slope,
+            source.framework,
+        )
+        return self.activation, slope

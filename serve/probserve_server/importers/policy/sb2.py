@@ -16,8 +16,17 @@ from probserve_server.importers.policy.networks import (
     PolicyWeights,
     check_sizes,
 )
+from probserve_server.importers.policy.options import Unrecorded
+from probserve_server.importers.policy.policy_classes import (
+    Library,
+    OwnClass,
+    class_activation,
+    own_activation,
+    own_class,
+)
 from probserve_server.importers.sources.archives import Archive
-from probserve_server.importers.sources.inert import Name, full_name, short_name
+from probserve_server.importers.sources.embedded_code import lineage
+from probserve_server.importers.sources.inert import Name, short_name
 from probserve_server.importers.sources.pickles import read_pickle
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import ACTIVATIONS
@@ -25,7 +34,20 @@ from probserve_server.models.policy.spec import ACTIVATIONS
 Depths = tuple[int, int, int]
 """How many hidden layers are shared, the actor's own, and the critic's own."""
 
-_STOCK = "stable_baselines.common.policies."
+_LIBRARY = Library(
+    "TensorFlow",
+    modules=("stable_baselines.common.policies.",),
+    members=frozenset({
+        "_setup_init", "action", "deterministic_action", "neglogp", "obs_ph", "pdtype", "policy",
+        "policy_proba", "proba_distribution", "proba_step", "processed_obs", "step", "value",
+        "value_flat", "value_fn",
+    }),
+    settings=frozenset({
+        "_action", "_deterministic_action", "_neglogp", "_pdtype", "_policy", "_policy_proba",
+        "_proba_distribution", "_processed_obs", "_value", "_value_flat", "_value_fn", "cnn",
+        "cnn_extractor", "obs_phs", "scale",
+    }),
+)  # fmt: skip
 
 # By a part of the policy class's name.
 _OTHER_POLICIES = {
@@ -52,31 +74,37 @@ def read_zip(path: Path) -> Agent:
 def _agent(setting: Callable[[str], Any], arrays: list[Array] | dict[str, Array]) -> Agent:
     if setting("action_space") is None:
         raise FileError("the pair in it has no `action_space`, so it is no stable-baselines agent")
-    policy, keywords = full_name(setting("policy")), setting("policy_kwargs") or {}
+    keywords = setting("policy_kwargs") or {}
+    named = [cls.name for cls in lineage(setting("policy")) if isinstance(cls, Name)]
     for part, other in _OTHER_POLICIES.items():
-        if part in policy:
+        if any(part in name for name in named):
             raise FileError(f"{other} is not supported; {ONLY_MLP}")
-    is_stock = policy.startswith(_STOCK)
+    if keywords.get("feature_extraction") == "cnn" or keywords.get("cnn_extractor"):
+        raise FileError(f"a policy with a `cnn_extractor` is not supported; {ONLY_MLP}")
+    cls = own_class(setting("policy"), _LIBRARY)
     is_gaussian = short_name(setting("action_space")) == "Box"
 
     def network() -> PolicyWeights:
         if isinstance(arrays, dict):
             return _network({name.removesuffix(":0"): array for name, array in arrays.items()})
-        return _network(_named(arrays, _depths(keywords, is_stock), is_gaussian))
+        return _network(_named(arrays, _depths(keywords, cls is None), is_gaussian))
 
     return Agent(
         setting("observation_space"),
         setting("action_space"),
         network,
-        _function(keywords.get("act_fun"), is_stock),
+        _function(keywords.get("act_fun"), cls),
+        cls,
     )
 
 
-def _function(function: object, is_stock: bool) -> Nonlinearity | str:
+def _function(function: object, cls: OwnClass | None) -> Nonlinearity | Unrecorded:
     if function is None:
-        return ("tanh", None) if is_stock else "its own policy class may set any activation"
+        return class_activation(cls, _LIBRARY) if cls else ("tanh", None)
     if not (isinstance(function, Name) and function.name.startswith("tensorflow")):
-        return "its activation is embedded code, which is not run"
+        return own_activation(function, _LIBRARY)
+    if cls and cls.code.words & {*ACTIVATIONS} - {short_name(function)}:
+        return class_activation(cls, _LIBRARY)
     for activation in ACTIVATIONS:
         if short_name(function) == activation:
             return activation, None

@@ -1,6 +1,5 @@
 """Stable-Baselines3 agents: the zip that `model.save` writes."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +8,44 @@ import numpy as np
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.agents import ONLY_MLP, Agent, AgentData
 from probserve_server.importers.policy.networks import Dense, Nonlinearity, PolicyWeights
+from probserve_server.importers.policy.options import DEFAULT_SLOPES, Unrecorded
+from probserve_server.importers.policy.policy_classes import (
+    Library,
+    OwnClass,
+    class_activation,
+    own_activation,
+    own_class,
+)
 from probserve_server.importers.sources.archives import Archive
-from probserve_server.importers.sources.inert import Instance, Name, full_name, short_name
+from probserve_server.importers.sources.inert import Instance, Name, short_name
 from probserve_server.importers.sources.torch_files import read_state_dict
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import Activation
 
-_log = logging.getLogger(__name__)
-
-_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+_LIBRARY = Library(
+    "PyTorch",
+    modules=("stable_baselines3.", "sb3_contrib."),
+    members=frozenset({
+        "_build", "_build_mlp_extractor", "_call_impl", "_get_action_dist_from_latent",
+        "_get_latent", "_load_from_state_dict", "_predict", "_update_features_extractor",
+        "_wrapped_call_impl", "evaluate_actions", "extract_features", "forward",
+        "get_distribution", "load_state_dict", "make_features_extractor", "obs_to_tensor",
+        "predict", "predict_values", "scale_action", "set_training_mode", "squash_output",
+        "state_dict", "unscale_action",
+    }),
+    settings=frozenset({
+        "_squash_output", "action_dist", "action_net", "dist_kwargs", "features_extractor",
+        "features_extractor_class", "mlp_extractor", "pi_features_extractor",
+        "register_forward_hook", "register_forward_pre_hook", "use_expln", "value_net",
+        "vf_features_extractor",
+    }),
+)  # fmt: skip
+_FLATTEN = Name("stable_baselines3.common.torch_layers.FlattenExtractor")
 _ACTIVATIONS: dict[str, Activation] = {
     "Tanh": "tanh", "ReLU": "relu", "LeakyReLU": "leaky_relu", "ReLU6": "relu6", "ELU": "elu",
     "SELU": "selu", "GELU": "gelu", "SiLU": "silu", "Mish": "mish", "Sigmoid": "sigmoid",
     "Softplus": "softplus", "Softsign": "softsign", "Identity": "linear",
 }  # fmt: skip
-_TORCH_SLOPE = 0.01
 _EXPLN_EPSILON = 1e-6
 
 # By a part of a tensor's name.
@@ -45,11 +67,14 @@ def read_agent(path: Path) -> Agent:
         if any(part in name for name in tensors):
             raise FileError(f"{policy} is not supported; {ONLY_MLP}")
     keywords = settings.get("policy_kwargs") or {}
+    stored = settings.class_in("policy_class")
+    cls = own_class(stored, _LIBRARY, settings.members("policy_class")) if stored else None
     return Agent(
         settings.get("observation_space"),
         settings.get("action_space"),
         lambda: _network(tensors, keywords, bool(settings.get("use_sde"))),
-        _function(keywords.get("activation_fn"), _custom_class(settings)),
+        _function(keywords.get("activation_fn"), cls),
+        cls,
         settings.get("num_timesteps"),
         _was_normalised(settings.fields),
     )
@@ -62,43 +87,44 @@ def _was_normalised(fields: dict[str, Any]) -> bool | None:
     return False if "_last_original_obs" in fields and fields.get("_last_obs") else None
 
 
-def _custom_class(settings: AgentData) -> str | None:
-    """The module of the user's own policy class. Its code is never read, so it may add none."""
-    module = settings.class_module("policy_class")
-    if module is None or module.startswith(_LIBRARIES):
-        return None
-    for name, text in settings.fields["policy_class"].items():
-        if name != "__init__" and str(text).startswith("<function"):
-            raise FileError(f"a policy class with its own `{name}` is not supported")
-    _log.warning("the policy class from %s is taken for a plain MLP: its code is not read", module)
-    return module
-
-
-def _function(factory: object, custom_class: str | None) -> Nonlinearity | str:
+def _function(factory: object, cls: OwnClass | None) -> Nonlinearity | Unrecorded:
+    """`factory` is what the policy class was given, which it is free to replace."""
     if factory is None:
-        unknown = f"the policy class from {custom_class} may set any activation"
-        return unknown if custom_class else ("tanh", None)
-    positional, keywords = (), {}
+        return class_activation(cls, _LIBRARY) if cls else ("tanh", None)
+    module, positional, keywords = factory, (), {}
     if isinstance(factory, Instance) and factory.name == "functools.partial":
-        factory, positional, keywords = factory.state[:3]
-    if not (isinstance(factory, Name) and factory.name.startswith("torch.nn.")):
-        return "its activation is the user's own code, which is not run"
-    if short_name(factory) not in _ACTIVATIONS:
-        raise FileError(f"the activation {short_name(factory)} is not supported")
-    activation = _ACTIVATIONS[short_name(factory)]
-    arguments = [*positional, *(v for k, v in (keywords or {}).items() if k != "inplace")]
-    if activation == "leaky_relu":
-        return activation, float(arguments[0]) if arguments else _TORCH_SLOPE
-    if arguments:
-        raise FileError(f"{short_name(factory)} with the arguments {arguments} is not supported")
-    return activation, None
+        module, positional, keywords = factory.state[:3]
+    if not (isinstance(module, Name) and module.name.startswith("torch.nn.")):
+        return own_activation(factory, _LIBRARY)
+    if cls and _may_replace(cls, short_name(module)):
+        return class_activation(cls, _LIBRARY, factory)
+    return _torch_function(short_name(module), positional, keywords or {})
+
+
+def _may_replace(cls: OwnClass, given: str) -> bool:
+    others = cls.code.words & _ACTIVATIONS.keys() - {given}
+    return bool(others) or (given in cls.code.words and cls.code.may_set_slope)
+
+
+def _torch_function(
+    name: str, positional: tuple[Any, ...], keywords: dict[str, Any]
+) -> Nonlinearity:
+    if name not in _ACTIVATIONS:
+        raise FileError(f"the activation {name} is not supported")
+    arguments = [*positional, *(v for k, v in keywords.items() if k != "inplace")]
+    if name == "LeakyReLU":
+        return "leaky_relu", float(arguments[0]) if arguments else DEFAULT_SLOPES["PyTorch"]
+    if (name, arguments) == ("GELU", ["tanh"]):
+        return "gelu_tanh", None
+    if arguments and (name, arguments) not in (("GELU", ["none"]), ("ELU", [1])):
+        raise FileError(f"{name} with the arguments {arguments} is not supported")
+    return _ACTIVATIONS[name], None
 
 
 def _network(tensors: dict[str, Array], keywords: dict[str, Any], use_sde: bool) -> PolicyWeights:
     if keywords.get("squash_output"):
         raise FileError("a tanh-squashed policy (squash_output) is not supported")
-    extractor = keywords.get("features_extractor_class")
-    if extractor is not None and not full_name(extractor).endswith("torch_layers.FlattenExtractor"):
+    if keywords.get("features_extractor_class") not in (None, _FLATTEN):
         raise FileError(f"a custom features_extractor_class is not supported; {ONLY_MLP}")
     left = dict(tensors)
     shared = _hidden(left, "shared_net")  # Only before version 1.8.

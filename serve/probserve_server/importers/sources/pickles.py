@@ -32,10 +32,12 @@ _JOBLIB_ARRAY = "joblib.numpy_pickle.NumpyArrayWrapper"
 _STANDARD_VALUES = re.compile(
     r"builtins\.(object|type|list|tuple|dict|int|float|str|slice|range|property|\w+method)"
     r"|(collections|datetime|decimal|fractions|uuid|zoneinfo|types|typing)\.[\w.]+"
-    r"|argparse\.Namespace|array\.\w+|functools\.partial|logging\.getLogger|operator\.getitem"
-    r"|_operator\.getitem|pathlib\.[\w.]*Path|random\.Random|re\._compile|weakref\.WeakSet"
+    r"|abc\.ABCMeta|argparse\.Namespace|array\.\w+|functools\.partial|logging\.getLogger"
+    r"|_?operator\.getitem|pathlib\.[\w.]*Path|random\.Random|re\._compile|weakref\.WeakSet"
 )
 _EMBEDDED_CODE = re.compile(r"(cloudpickle|dill\._dill)\.[\w.]+")
+# cloudpickle makes a class or function empty and then fills it, since its parts may refer to it.
+_FILLS = re.compile(r"cloudpickle\.[\w.]*(_(class|function)_setstate|_rehydrate_skeleton_class)")
 _LIBRARY_VALUES = re.compile(
     r"[\w.]+\._*[A-Z]\w*"  # A class, by its spelling.
     r"|(numpy\.(random|ma)|pandas\.(_libs|core)|gym(nasium)?\.utils\.seeding|pytz|sklearn)\.[\w.]+"
@@ -112,6 +114,11 @@ def _record_call(callee: object, args: tuple[Any, ...]) -> Instance | Name:
         return _record_new(args[0], args[1:] if name.endswith("__") else args[2:])
     if name == "builtins.getattr":
         return Name(f"{getattr(args[0], 'name', 'builtins.object')}.{args[1]}")
+    if _FILLS.fullmatch(name) and isinstance(args[0], Instance):
+        args[0].state = args[1]
+        return args[0]
+    if name == "_functools.reduce" and args[0] == Name("_operator.or_"):  # A union of types.
+        return Instance("types.UnionType", tuple(args[1]))
     if not (_describes_a_value if isinstance(callee, Name) else _EMBEDDED_CODE.fullmatch)(name):
         raise FileError(f"asks to call {name[:200]!a}; it is refused, and nothing in it was run")
     return Instance(name, tuple(args))
