@@ -1,5 +1,8 @@
 """Keras models and TensorFlow 2 object checkpoints, against the models' own outputs."""
 
+import json
+
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -113,7 +116,7 @@ def checkpointed(folder, **objects):
 
 def every_activation(folder):
     x = given = keras.Input((4,))
-    for name in ACTIVATIONS:
+    for name in filter(keras.activations.__dict__.get, ACTIVATIONS):
         x = layers.Dense(4, name, kernel_initializer="identity")(x)
     model = keras.Model(given, layers.Dense(3, "softmax")(x))
     for variable in model.weights:
@@ -147,7 +150,7 @@ def two_heads(folder, as_checkpoint=False):
     return [*source, "--log-std", "spread"], gaussian(mean, log_std, value[:, 0])
 
 
-def keras_averages(path, *flags, **keywords):
+def keras_averages(path, weights="ema", **keywords):
     model = sequence(
         layers.Flatten(),
         layers.Dense(4, trainable=False),
@@ -157,8 +160,8 @@ def keras_averages(path, *flags, **keywords):
         layers.Dense(3),
         shape=(2, 2),
     )
-    wanted = averaged(model, **keywords)[bool(flags)]
-    return [saved(model, path), *flags], categorical(wanted)
+    wanted = averaged(model, **keywords)[weights == "raw"]
+    return [saved(model, path), "--weights", weights], categorical(wanted)
 
 
 def weights_alone(folder):
@@ -166,11 +169,11 @@ def weights_alone(folder):
     return [saved(model, folder / "m.weights.h5"), "--activation=tanh"], categorical(model(ROWS))
 
 
-def optimiser_averages(folder, *flags):
+def optimiser_averages(folder, weights="ema"):
     model = plain()
-    wanted = averaged(model)[bool(flags)]
+    wanted = averaged(model)[weights == "raw"]
     source = checkpointed(folder, optimizer=model.optimizer, model=model)
-    return [source, "--activation=tanh", *flags], categorical(wanted)
+    return [source, "--activation=tanh", "--weights", weights], categorical(wanted)
 
 
 def averaged_twin(folder):
@@ -204,18 +207,72 @@ def named_variables(folder, *flags):
     return [source, *flags], categorical((shadow if flags else layer)(ROWS))
 
 
+def adapted(layer, rows):
+    layer.adapt(rows)
+    return layer
+
+
+def constant_column(path, level, *first, dtype="float32"):
+    """A column that never varied gets a gain of 1e7. Callers send it in decimal, as float64."""
+    rows = np.float64(ROWS)
+    rows[:, 2] = level
+    seen = keras.Sequential([*first, layers.Identity(dtype=dtype)])(rows[:8]).numpy()
+    rest = sequence(layers.Dense(5, "tanh"), layers.Dense(3))
+    scaling = adapted(layers.Normalization(dtype=dtype), seen)
+    model = keras.Sequential([keras.Input((4,), dtype=dtype), *first, scaling, *rest.layers])
+    return [saved(model, path)], categorical(model(rows), rows=rows)
+
+
+def constant_units(folder):
+    """The same inside the network: ahead of an activation, and ahead of two heads."""
+    given, first = keras.Input((4,)), layers.Dense(3, name="first")
+    statistics = {"mean": [0.0, 200.0, 0.0], "variance": [1.0, 0.0, 2.0]}
+    x = layers.Normalization(**statistics)(layers.Rescaling(2, [0.0, 193.7, 0.0])(first(given)))
+    x = layers.Activation("sigmoid")(x)
+    x = layers.Normalization(mean=[0.0, 0.5, 0.0], variance=[1.0, 0.0, 1.0])(x)
+    model = shaken(keras.Model(given, [layers.Dense(2, name=n)(x) for n in ("mu", "spread")]))
+    first.set_weights([first.kernel * np.float32([1, 0, 1]), np.float32([0.3, 3.15, -0.2])])
+    flags = ["--layers=first,mu", "--log-std=spread"]
+    return [saved(model, folder / "m.keras"), *flags], gaussian(*model(ROWS))
+
+
+def large_batch_mean(folder):
+    scaling, rows = layers.BatchNormalization(epsilon=2.0**-10), ROWS.copy()
+    model = sequence(scaling, layers.Dense(3))
+    rows[:, 0] = 1e5
+    scaling.moving_mean.assign([1e5, 0, 0, 0])
+    scaling.moving_variance.assign([0, 1, 1, 1])
+    return [saved(model, folder / "m.keras")], categorical(model(rows), rows=rows)
+
+
+def stated_activation(folder, activation, *flags):
+    model = sequence(layers.Flatten(), layers.Dense(5, activation), layers.Dense(3))
+    return [checkpointed(folder, model=model), *flags], categorical(model(ROWS))
+
+
 MODELS = {
+    "constant": lambda folder: constant_column(folder / "m.keras", 1000.1),
+    "constant-rescaled": lambda folder: constant_column(
+        folder / "m.h5", 201, layers.Rescaling(1 / 255)
+    ),
+    "constant-float64": lambda folder: constant_column(
+        folder / "m.keras", 0.7, layers.Rescaling(0.3, dtype="float64"), dtype="float64"
+    ),
+    "constant-units": constant_units,
+    "large-batch-mean": large_batch_mean,
+    "leaky-default": lambda f: stated_activation(f, "leaky_relu", "--activation=leaky_relu"),
+    "gelu-tanh": lambda f: stated_activation(f, keras.ops.gelu, "--activation=gelu_tanh"),
     "activations": every_activation,
     "actor-critic": lambda folder: actor_critic(folder / "m.keras"),
     "actor-critic-h5": lambda folder: actor_critic(folder / "m.h5"),
     "two-heads": two_heads,
     "ema": lambda folder: keras_averages(folder / "m.keras"),
     "ema-h5": lambda folder: keras_averages(folder / "m.h5", gradient_accumulation_steps=2),
-    "raw": lambda folder: keras_averages(folder / "m.keras", "--weights=raw"),
+    "raw": lambda folder: keras_averages(folder / "m.keras", "raw"),
     "weights-alone": weights_alone,
     "checkpoint-heads": lambda folder: two_heads(folder, as_checkpoint=True),
     "checkpoint-ema": optimiser_averages,
-    "checkpoint-raw": lambda folder: optimiser_averages(folder, "--weights=raw"),
+    "checkpoint-raw": lambda folder: optimiser_averages(folder, "raw"),
     "checkpoint-twin": averaged_twin,
     "checkpoint-module": module_with_shadows,
     "checkpoint-tf1": named_variables,
@@ -251,6 +308,19 @@ def run(source, tmp_path, *flags, ok=False):
     return cli("import", "policy", source, "--to", tmp_path / "p", *flags, ok=ok).output
 
 
+def test_only_scalings_that_cannot_be_folded_need_this_release(repository, wanted, tmp_path):
+    """An older release refuses a field that it does not know."""
+    run(saved(sequence(layers.Rescaling(1 / 127.5, -1), layers.Dense(3)), tmp_path / "m.keras"),
+        tmp_path, ok=True)  # fmt: skip
+    assert "scalings" not in manifest(tmp_path / "p")["architecture"]
+    kept = manifest(repository / "k-constant-rescaled")["architecture"]["scalings"]
+    assert kept == {"actor.0": ["float32", "float32"]}
+
+
+def manifest(model_folder):
+    return json.loads((model_folder / "1/model.json").read_text())
+
+
 def branches(join):
     given = keras.Input((4,))
     return keras.Model(given, join([layers.Dense(2, name=name)(given) for name in "ab"]))
@@ -258,6 +328,11 @@ def branches(join):
 
 class Dense(layers.Dense):
     """Not Keras' own, despite its name."""
+
+
+def in_script(base):
+    """A subclass of the same name, which Keras saves with no module."""
+    return type(base.__name__, (base,), {"__module__": "__main__"})
 
 
 class Subclassed(keras.Model):
@@ -273,6 +348,9 @@ class Subclassed(keras.Model):
         (lambda: sequence(layers.Conv1D(2, 1), shape=(2, 2)), "", "Conv1D"),
         (lambda: sequence(layers.Dense(3), layers.Lambda(lambda x: 2 * x)), "", "Lambda"),
         (lambda: sequence(Dense(3)), "", "test_import_keras.Dense"),
+        (lambda: sequence(in_script(layers.Dense)(3)), "", "__main__.Dense"),
+        (lambda: sequence(layers.Dense(3, in_script(layers.ReLU)())), "", "__main__.ReLU"),
+        (lambda: sequence(WeightNormalization(Dense(3))), "", "around no Dense layer"),
         (lambda: sequence(layers.Dense(3, "hard_sigmoid"), layers.Dense(3)), "", "hard_sigmoid"),
         (lambda: sequence(layers.Dense(3), layers.ELU(0.5)), "", "ELU, with these settings"),
         (lambda: sequence(layers.Dense(3, "tanh"), layers.Rescaling(2)), "", "tanh-squashed"),
@@ -304,6 +382,48 @@ def test_no_layer_of_a_checkpoint_is_left_out(tmp_path, first, cause):
     model = sequence(first(), layers.Dense(3))
     assert cause in run(checkpointed(tmp_path / "run", model=model), tmp_path)
     assert "no dense layer" in run(saved(model, tmp_path / "m.weights.h5"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [lambda: [layers.Dense(4), layers.LeakyReLU()], lambda: [layers.Dense(4, layers.LeakyReLU())]],
+)
+def test_the_slope_of_a_keras_layer_is_not_guessed(tmp_path, hidden):
+    model = sequence(*hidden(), layers.Dense(3))
+    sources = checkpointed(tmp_path / "run", model=model), saved(model, tmp_path / "m.weights.h5")
+    for source in sources:
+        assert "add --negative-slope" in run(source, tmp_path, "--activation=leaky_relu")
+    flags = "--activation=leaky_relu", "--negative-slope=0.3"
+    assert "leaky_relu (slope 0.3)" in run(source, tmp_path, *flags, ok=True)
+
+
+def test_the_same_in_the_layout_of_keras_2(tmp_path):
+    model = sequence(layers.Dense(4), layers.LeakyReLU(), layers.Dense(3))
+    with (
+        h5py.File(saved(model, tmp_path / "m.h5")) as whole,
+        h5py.File(tmp_path / "w.h5", "w") as w,
+    ):
+        for name, group in whole["model_weights"].items():
+            w.copy(group, name)
+    assert "add --negative-slope" in run(tmp_path / "w.h5", tmp_path, "--activation=leaky_relu")
+
+
+def test_a_layer_that_a_file_of_weights_only_names_is_not_left_out(tmp_path, caplog):
+    model = sequence(layers.Rescaling(9), layers.Dense(4), layers.ReLU(), layers.Dense(3))
+    source = saved(model, tmp_path / "m.weights.h5")
+    assert "(rescaling) would be left out" in run(source, tmp_path, "--activation=relu")
+    run(source, tmp_path, "--activation=tanh", "--layers=dense,dense_1", ok=True)
+    assert caplog.text.count("is NOT applied") == 2
+
+
+@pytest.mark.parametrize(
+    ("policy", "name"), [("mixed_float16", "m.keras"), ("mixed_bfloat16", "m.h5")]
+)
+def test_mixed_precision_is_pointed_out(tmp_path, caplog, policy, name):
+    model = sequence(layers.Dense(4, "tanh", dtype=policy), layers.Dense(3))
+    run(saved(model, tmp_path / name), tmp_path, ok=True)
+    assert f"precision is {policy}, and it is served in float32" in caplog.text
+    assert f"precision:  {policy}" in cli("inspect", tmp_path / "p/1").output
 
 
 def test_averages_of_unknown_variables_are_not_guessed(tmp_path):

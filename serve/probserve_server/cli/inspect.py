@@ -52,6 +52,7 @@ def _show_source(path: Path) -> None:
     _show({"format": origin.format, draft.kind: draft.architecture.summary()})
     columns = ", ".join(getattr(draft.architecture, "columns", None) or ())
     _show({"columns": columns, "step": origin.step, "weights": origin.weights})
+    _show({"precision": origin.precision})
     _show_shapes({name: array.shape for name, array in draft.tensors.items()})
 
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.policy import chains
+from probserve_server.importers.policy import chains, weightless_layers
 from probserve_server.importers.policy.chains import Chain, Layer
 from probserve_server.importers.policy.networks import (
+    LINEAR,
     Dense,
+    Nonlinearity,
     PolicyWeights,
     policy_draft,
     weight_normalised,
@@ -56,9 +58,11 @@ def import_variables(variables: Variables, options: PolicyOptions) -> Draft:
     def read(name: str) -> Array:
         return variables.read(variables.averages[name] if name in averaged else name)
 
+    function = _function(variables, options) if actor[1:] or critic[1:] else LINEAR
+    weightless_layers.check_none_is_lost(variables.weightless, options)
     network = PolicyWeights(
-        _read_chain(read, "actor", actor, options),
-        _read_chain(read, "critic", critic, options),
+        _read_chain(read, "actor", actor, function),
+        _read_chain(read, "critic", critic, function),
         _read_log_std(read, log_std, actor),
     )
     origin = {"weights": "ema" if averaged else options.weights, "averaged": tuple(averaged)}
@@ -191,15 +195,17 @@ def _note_statistics(variables: Variables, layers: dict[str, Layer]) -> None:
         )
 
 
-def _read_chain(read: Reader, role: str, chain: Chain, options: PolicyOptions) -> list[Dense]:
+def _function(variables: Variables, options: PolicyOptions) -> Nonlinearity:
+    doubts = (f"the Keras layer {name} may set one" for name in variables.weightless)
+    reason = "a file of weights does not record its activation"
+    return options.required_activation(Unrecorded(reason, "TensorFlow", next(doubts, None)))
+
+
+def _read_chain(read: Reader, role: str, chain: Chain, function: Nonlinearity) -> list[Dense]:
     if chain:
         _log.info("%s: %s", role, chains.describe(chain))
     layers = [_read_layer(read, layer) for layer in chain]
-    if len(layers) < 2:
-        return layers
-    reason = "a file of weights does not record its activation"
-    function = options.required_activation(Unrecorded(reason, "TensorFlow"))
-    return [*(replace(layer, function=function) for layer in layers[:-1]), layers[-1]]
+    return [*(replace(layer, function=function) for layer in layers[:-1]), *layers[-1:]]
 
 
 def _read_layer(read: Reader, layer: Layer) -> Dense:

@@ -1,19 +1,22 @@
 """Keras' files as data: `.keras`, the older `.h5`, and `.weights.h5`. Keras itself is not used."""
 
-import io
 import json
 import re
 from dataclasses import dataclass
+from itertools import takewhile
+from posixpath import basename, dirname
 from typing import Any
-
-import numpy as np
 
 from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.errors import FileError
-from probserve_server.importers.policy.variables import Variables
-from probserve_server.importers.sources.archives import MAX_BYTES, Archive
+from probserve_server.importers.policy.variables import Variables, infer_precision
+from probserve_server.importers.policy.weightless_layers import find_kinds
+from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.formats import Format, Source
+from probserve_server.importers.sources.hdf5 import Hdf5File, read_hdf5
 from probserve_server.models.calls import Array
+
+_TRAINING_STATE = re.compile(r"(^|/)(optimizer|metrics|seed_generator)")
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,16 @@ class KerasFile:
     optimizer: dict[str, Any]
     """The optimiser's settings."""
     groups: dict[str, dict[str, Array]]
-    """The arrays under each group that lists some, in order."""
+    """The arrays of each layer or optimiser, in order."""
+    weightless: dict[str, str]
+    """The kind of each layer that has no weights, and yet may change a result."""
 
     @property
     def provenance(self) -> Provenance:
-        state = self.optimizer_state()
-        step = int(state[0]) if state and state[0].dtype.kind in "iu" else None
+        # A wrapper's own counters come first, and then the steps of the optimiser inside it.
+        numbers = takewhile(lambda array: not array.ndim, self.optimizer_state())
+        counters = [int(number) for number in numbers if number.dtype.kind in "iu"]
+        step = counters[-1] if counters else None
         path, format_name = self.source.path, self.source.format.value
         return Provenance(source=source_name(path), format=format_name, step=step)
 
@@ -59,14 +66,22 @@ class KerasFile:
         arrays: dict[str, Array] = {}
         for group, members in self.groups.items():
             name = group.removesuffix("/vars").replace("/layers/", "/").strip("/")
-            if not members or re.search(r"(^|/)(optimizer|metrics|seed_generator)", name):
+            if not members or _TRAINING_STATE.search(name):
                 continue
             other_class = re.search(r"/layers/(?!dense(_\d+)?/)\w+/vars$", group)
             if other_class or [array.ndim for array in members.values()] not in ([2], [2, 1]):
                 raise FileError(f"the layer {name} is no dense layer, so it is not supported")
             arrays.update(zip((f"{name}/kernel", f"{name}/bias"), members.values(), strict=False))
         shapes = {name: array.shape for name, array in arrays.items()}
-        return Variables(self.source.path, self.provenance, shapes, arrays.__getitem__)
+        scales_loss = "/optimizer/inner_optimizer/vars" in self.groups
+        precision = infer_precision([array.dtype.name for array in arrays.values()], scales_loss)
+        return Variables(
+            self.source.path,
+            self.provenance.model_copy(update={"precision": precision}),
+            shapes,
+            arrays.__getitem__,
+            weightless=self.weightless,
+        )
 
 
 def read_keras(source: Source) -> KerasFile:
@@ -74,42 +89,35 @@ def read_keras(source: Source) -> KerasFile:
         archive = Archive(source.path)
         config = json.loads(archive.read("config.json"))
         optimizer = (config.get("compile_config") or {}).get("optimizer")
-        _, groups = _read_hdf5(archive.read("model.weights.h5"))
+        file = read_hdf5(archive.read("model.weights.h5"))
     else:
-        attributes, groups = _read_hdf5(source.path.read_bytes())
+        file = read_hdf5(source.path.read_bytes())
+        attributes = file.groups["/"]
         config = json.loads(attributes.get("model_config", "null"))
         optimizer = json.loads(attributes.get("training_config", "{}")).get("optimizer_config")
-    settings = optimizer.get("config", {}) if isinstance(optimizer, dict) else {}
-    return KerasFile(source, config, settings, groups)
+    groups = _listed_arrays(file)
+    listed = {f"{group}/{name}" for group in groups for name in groups[group]}
+    # Without a list of the layers, nothing else would show that one is missing.
+    if config is None and (stray := sorted(file.arrays.keys() - listed)):
+        raise FileError(f"it is damaged, or is no Keras file: no layer has {stray[0]!r:.100}")
+    empty = (name for name in groups if not (groups[name] or _TRAINING_STATE.search(name)))
+    return KerasFile(source, config, _inner_settings(optimizer), groups, find_kinds(file, empty))
 
 
-def _read_hdf5(content: bytes) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
-    import h5py
-
-    nodes: dict[str, Any] = {}
-    try:
-        with h5py.File(io.BytesIO(content)) as file:
-            file.visititems(nodes.__setitem__)  # It follows no link to another file.
-            members = {name: _members(name, node) for name, node in nodes.items()}
-            return dict(file.attrs), {
-                f"/{group}": {name: _array(nodes[f"{group}/{name}"]) for name in names}
-                for group, names in members.items()
-                if names
-            }
-    except (OSError, RuntimeError) as error:
-        raise FileError(f"its HDF5 data is damaged or cut short ({error})") from None
+def _inner_settings(optimizer: Any) -> dict[str, Any]:
+    """A LossScaleOptimizer leaves all but the scale to the optimiser inside it."""
+    settings: dict[str, Any] = optimizer.get("config", {}) if isinstance(optimizer, dict) else {}
+    inner = settings.get("inner_optimizer")
+    return _inner_settings(inner) if inner else settings
 
 
-def _members(name: str, node: Any) -> list[str]:
-    if name.rpartition("/")[2] == "vars":
-        return sorted(node, key=lambda member: (len(member), member))
-    listed = node.attrs.get("weight_names", ())
-    return [member.decode() if isinstance(member, bytes) else member for member in listed]
-
-
-def _array(dataset: Any) -> Array:
-    if dataset.external or dataset.is_virtual:
-        raise FileError(f"{dataset.name} is stored in another file, which is not supported")
-    if dataset.nbytes > MAX_BYTES:
-        raise FileError(f"{dataset.name} expands to more than {MAX_BYTES:,} bytes")
-    return np.asarray(dataset[()])
+def _listed_arrays(file: Hdf5File) -> dict[str, dict[str, Array]]:
+    names = {
+        group: attributes.get("weight_names", [])
+        for group, attributes in file.groups.items()
+        if "weight_names" in attributes or basename(group) == "vars"
+    }
+    for path in sorted(file.arrays, key=lambda path: (len(path), path)):
+        if basename(dirname(path)) == "vars":
+            names[dirname(path)].append(basename(path))
+    return {group: {x: file.arrays[f"{group}/{x}"] for x in names[group]} for group in names}

@@ -23,6 +23,13 @@ class Layer:
     trainable: bool = field(compare=False)
     settings: Config = field(compare=False)
 
+    @property
+    def precision(self) -> str:
+        """The name of its dtype policy, such as `mixed_float16`."""
+        policy = self.settings.get("dtype")
+        name = policy["config"].get("name") if isinstance(policy, dict) else policy
+        return str(name or "float32")
+
     def unsupported(self, feature: str = "") -> FileError:
         return FileError(f"the layer {self.name!r} ({self.kind}{feature}) is not supported")
 
@@ -39,7 +46,7 @@ class Graph:
 
 
 def read_graph(config: Config) -> Graph:
-    if _kind(config) not in _MODELS or "layers" not in config["config"]:
+    if class_kind(config) not in _MODELS or "layers" not in config["config"]:
         raise FileError(
             f"the model is of the class {config['class_name']}, whose layers are joined by code "
             "that is not run; save it with `save_weights` or `tf.train.Checkpoint`, and import that"
@@ -47,10 +54,12 @@ def read_graph(config: Config) -> Graph:
     return _graph(config, Place(), trainable=True)
 
 
-def _kind(config: Config) -> str:
+def class_kind(config: Config) -> str:
     """A class of the user's own has its module in front, even if it has the name of a Keras one."""
     name: str = config["class_name"].rpartition(">")[2]
-    module = config.get("module") or ("custom" if ">" in config["class_name"] else "keras")
+    # An `.h5` file records no modules, and a `.keras` file gives the training script's as null.
+    module = config.get("module", "custom" if ">" in config["class_name"] else "keras")
+    module = module or "__main__"
     is_known = module.partition(".")[0] in ("keras", "tf_keras") or name == WEIGHT_NORM
     return name if is_known else f"{module}.{name}"
 
@@ -58,15 +67,15 @@ def _kind(config: Config) -> str:
 def _graph(config: Config, place: Place, trainable: bool) -> Graph:
     settings = config["config"]
     trainable = trainable and settings.get("trainable", True)
-    if "layers" not in settings or _kind(config) not in _MODELS:
-        layer = Layer(_kind(config), settings["name"], place, trainable, settings)
+    if "layers" not in settings or class_kind(config) not in _MODELS:
+        layer = Layer(class_kind(config), settings["name"], place, trainable, settings)
         return Graph([layer], [(layer,)])
     parts = {
         part["config"]["name"]: (part, _graph(part, inner, trainable))
         for part, inner in _places(settings["layers"], place)
     }
     layers = [layer for _, graph in parts.values() for layer in graph.layers]
-    if _kind(config) == "Sequential":
+    if class_kind(config) == "Sequential":
         route: Route = ()
         for _, graph in parts.values():
             (only,) = graph.routes
@@ -96,6 +105,8 @@ def _route(parts: dict[str, tuple[Config, Graph]], name: str, output: int) -> Ro
         raise graph.layers[0].unsupported(", with several inputs")
     if calls and _keywords(calls[0]).get("training"):
         raise graph.layers[0].unsupported(", always in training mode")
+    if calls and _keywords(calls[0]).get("mask") is not None:
+        raise graph.layers[0].unsupported(", with a mask")
     return (_route(parts, *sources[0]) if sources else ()) + graph.routes[output]
 
 

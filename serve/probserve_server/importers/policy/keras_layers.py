@@ -1,42 +1,23 @@
-"""What each supported Keras layer does at inference, and folding those steps into dense layers."""
+"""What each supported Keras layer does at inference."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from probserve_server.errors import FileError
-from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Layer
-from probserve_server.importers.policy.networks import LINEAR, Dense, weight_normalised
+from probserve_server.bundle.reading import require_finite
+from probserve_server.importers.policy.folding import Function, Step
+from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Layer, class_kind
+from probserve_server.importers.policy.networks import Dense, Scaling, weight_normalised
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import ACTIVATIONS
+from probserve_server.models.policy.spec import FloatType
 
-_IDLE = (
+IDLE = (
     "InputLayer", "Flatten", "Identity", "Dropout", "AlphaDropout", "GaussianDropout",
     "GaussianNoise", "ActivityRegularization",
 )  # fmt: skip
 _KERAS_EPSILON = 1e-7
-
-
-@dataclass(frozen=True)
-class Affine:
-    """(x - centre) * gain + shift, for each column."""
-
-    name: str
-    centre: Array | float
-    gain: Array | float
-    shift: Array | float = 0.0
-
-
-@dataclass(frozen=True)
-class Function:
-    name: str
-    activation: str
-    slope: float | None = None
-
-
-Step = Dense | Affine | Function
 
 
 def weight_names(layer: Layer) -> tuple[list[str], list[str]]:
@@ -57,7 +38,7 @@ def weight_names(layer: Layer) -> tuple[list[str], list[str]]:
 def wrapped(layer: Layer) -> Layer:
     """The dense layer inside a weight normalisation."""
     inner = layer.settings.get("layer", {})
-    if inner.get("class_name") != "Dense":
+    if not inner or class_kind(inner) != "Dense":
         raise layer.unsupported(", around no Dense layer")
     place = replace(layer.place, group=f"{layer.place.group}/layer")
     return replace(layer, kind="Dense", place=place, settings=inner["config"])
@@ -72,10 +53,10 @@ def steps(layer: Layer, weights: dict[str, Array]) -> Iterator[Step]:
         yield Dense(layer.name, kernel, weights.get("bias", np.zeros(kernel.shape[-1])))
         yield _function(layer, "Activation", layer.settings)
     elif layer.kind in ("BatchNormalization", "Normalization", "Rescaling"):
-        yield _affine(layer, weights)
+        yield _scaling(layer, weights)
     elif layer.settings.get("data_format") == "channels_first":
         raise layer.unsupported(", with channels first")
-    elif layer.kind not in _IDLE:
+    elif layer.kind not in IDLE:
         yield _function(layer, layer.kind, layer.settings)
 
 
@@ -98,77 +79,37 @@ def _function(layer: Layer, kind: str, settings: dict[str, Any]) -> Function:
 def _named_function(layer: Layer, activation: Any) -> Function:
     if isinstance(activation, str):
         return Function(layer.name, "silu" if activation == "swish" else activation)
-    is_keras = (activation.get("module") or "keras").startswith(("keras", "tf_keras"))
-    if is_keras and isinstance(activation["config"], dict):
-        return _function(layer, activation["class_name"], activation["config"])
-    raise layer.unsupported(f", with the activation {activation['config']!r:.80}")
+    kind, settings = class_kind(activation), activation["config"]
+    if "." not in kind and isinstance(settings, dict):
+        return _function(layer, kind, settings)
+    name = kind if isinstance(settings, dict) else settings
+    raise layer.unsupported(f", with the activation {name!r:.80}")
 
 
-def _affine(layer: Layer, weights: dict[str, Array]) -> Affine:
+def _scaling(layer: Layer, weights: dict[str, Array]) -> Scaling:
+    """Its numbers are worked out as Keras does, and in the same type."""
     settings = layer.settings
+    dtype: FloatType = "float64" if layer.precision == "float64" else "float32"
 
-    def vector(name: str) -> Array:
-        value: Any = weights.get(name, settings.get(name))
-        numbers = value["config"]["value"] if isinstance(value, dict) else value
-        return np.ravel(numbers).astype(float)
+    def vector(name: str, default: float | None = None) -> Array:
+        value: Any = weights.get(name, settings.get(name, default))
+        if isinstance(value, dict):
+            value = value["config"]["value"]
+        elif layer.kind == "Rescaling":  # TensorFlow casts a Python number by way of float32.
+            value = np.float32(value)
+        return np.ravel(value).astype(dtype)
 
     if settings.get("invert") or settings.get("axis") not in (None, -1, 1, [], [-1], [1]):
         raise layer.unsupported(", inverted or along another axis")
-    if layer.kind == "Rescaling":
-        return Affine(layer.name, 0.0, vector("scale"), vector("offset"))
-    if layer.kind == "Normalization":
-        deviation = np.maximum(np.sqrt(vector("variance")), _KERAS_EPSILON)
-        return Affine(layer.name, vector("mean"), 1 / deviation)
-    gain = weights.get("gamma", 1.0) / np.sqrt(vector("variance") + settings["epsilon"])
-    return Affine(layer.name, vector("mean"), gain, weights.get("beta", 0.0))
-
-
-def fold(route: list[Step], width: int) -> list[Dense]:
-    """Dense layers, each with its activation, that do what the steps do to `width` inputs.
-
-    The last is linear, unless the route ends in an activation, with or without a scaling after it.
-    """
-    layers: list[Dense] = []
-    waiting: list[Affine] = []  # For the next dense layer, since an activation is in the way.
-    for step in route:
-        is_open = bool(layers) and layers[-1].function == LINEAR
-        if isinstance(step, Affine) and is_open:
-            layers[-1] = _after(layers[-1], step)
-        elif isinstance(step, Affine):
-            waiting.append(step)
-        elif isinstance(step, Dense):
-            layers.append(_before(step, waiting))
-        elif step.activation != "linear":
-            if not is_open:
-                layers.append(_before(_identity(step.name, layers, width), waiting))
-            layers[-1] = _activated(layers[-1], step)
-    if not layers:
-        raise FileError("the model has an output that passes through no dense layer")
-    return layers
-
-
-def _identity(name: str, layers: list[Dense], width: int) -> Dense:
-    width = layers[-1].outputs if layers else width
-    return Dense(name, np.eye(width), np.zeros(width))
-
-
-def _before(layer: Dense, waiting: list[Affine]) -> Dense:
-    """Takes the steps off `waiting`."""
-    while waiting:
-        step = waiting.pop()
-        offset = np.broadcast_to(step.shift - step.centre * step.gain, layer.inputs)
-        kernel = layer.kernel * np.reshape(step.gain, (-1, 1))
-        layer = replace(layer, kernel=kernel, bias=layer.bias + offset @ layer.kernel)
-    return layer
-
-
-def _after(layer: Dense, step: Affine) -> Dense:
-    bias = (layer.bias - step.centre) * step.gain + step.shift
-    return replace(layer, kernel=layer.kernel * step.gain, bias=bias)
-
-
-def _activated(layer: Dense, step: Function) -> Dense:
-    for activation in ACTIVATIONS:
-        if activation == step.activation:
-            return replace(layer, function=(activation, step.slope))
-    raise FileError(f"the activation {step.activation} of {step.name!r} is not supported")
+    with np.errstate(all="ignore"):
+        if layer.kind == "Rescaling":
+            parts = {"gain": vector("scale"), "shift": vector("offset")}
+        elif layer.kind == "Normalization":
+            deviation = np.maximum(np.sqrt(vector("variance")), _KERAS_EPSILON)
+            parts = {"centre": vector("mean"), "divisor": deviation}
+        else:
+            gain = 1 / np.sqrt(vector("variance") + vector("epsilon")) * vector("gamma", 1)
+            parts = {"gain": gain, "shift": vector("beta", 0) - vector("mean") * gain}
+    for part in parts.values():
+        require_finite(layer.name, part)
+    return Scaling(layer.name, dtype, **parts)

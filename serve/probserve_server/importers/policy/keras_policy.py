@@ -1,19 +1,28 @@
 """Policies from Keras models of dense layers, whose files describe the network."""
 
+import json
 import logging
 import math
 import re
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import cast
 
 import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.policy import keras_layers
+from probserve_server.importers.policy import keras_layers, optimiser_averages
+from probserve_server.importers.policy.folding import Function, Step, can_fold, fold
 from probserve_server.importers.policy.keras_files import KerasFile
 from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Graph, Layer, read_graph
-from probserve_server.importers.policy.keras_layers import Affine, Function, Step
-from probserve_server.importers.policy.networks import LINEAR, Dense, PolicyWeights, policy_draft
+from probserve_server.importers.policy.networks import (
+    LINEAR,
+    Dense,
+    PolicyWeights,
+    Scaling,
+    policy_draft,
+)
 from probserve_server.importers.policy.normalization import Statistics
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
 from probserve_server.models.calls import Array
@@ -31,7 +40,9 @@ _LOOKS_LIKE_LOG_STD = re.compile(r"(?i)std|sigma|log_?(var|scale)")
 class Output:
     names: list[str]
     """Of the layers that lead to it."""
+    dense_names: list[str]
     layers: list[Dense]
+    """Folded, so they may include identity layers that the model does not have."""
     softmax: bool
 
     def __str__(self) -> str:
@@ -45,10 +56,14 @@ def import_model(file: KerasFile, options: PolicyOptions) -> Draft:
     weights = {layer: _read_weights(file, layer) for layer in graph.layers}
     averaged = _take_averages(file, graph, weights, options.weights)
     outputs, statistics = _outputs(graph, weights)
-    if statistics:
+    if _starts_by_normalising(graph):
         options.refuse("a model that starts with a Normalization layer", "normalize")
     network = replace(_assign_roles(outputs, options), statistics=statistics)
-    origin = {"weights": "ema" if averaged else options.weights, "averaged": tuple(averaged)}
+    origin = {
+        "weights": "ema" if averaged else options.weights,
+        "averaged": tuple(averaged),
+        "precision": _precision(graph),
+    }
     return policy_draft(network, options, file.provenance.model_copy(update=origin))
 
 
@@ -63,6 +78,8 @@ def _read_weights(file: KerasFile, layer: Layer) -> dict[str, Array]:
     weights = dict(zip(names, arrays, strict=True))
     if "kernel" in weights and weights["kernel"].dtype.kind != "f":
         raise layer.unsupported(", quantised or in bfloat16")
+    if layer.kind == "Dense" and weights["kernel"].shape[1:] != (layer.settings["units"],):
+        raise FileError(f"it is damaged: the kernel of {layer.name!r} does not fit its units")
     return {name: array.astype(np.float64) for name, array in weights.items()}
 
 
@@ -73,19 +90,27 @@ def _take_averages(
 
     They have no names in the file, but are the optimiser's first arrays, in the variables' order.
     """
-    has_averages = file.optimizer.get("use_ema") and file.provenance.step
+    has_averages = '"use_ema": true' in json.dumps(file.optimizer) and file.provenance.step
     if wanted == "ema" and not has_averages:
         raise FileError("--weights ema: the model has no moving averages")
     if wanted == "raw" or not has_averages:
         return []
     trained = [layer for layer in graph.layers if layer.trainable]
     variables = [(x, name) for x in trained for name in keras_layers.weight_names(x)[0]]
-    averages = [array for array in file.optimizer_state() if array.ndim][: len(variables)]
-    if [array.shape for array in averages] != [weights[x][name].shape for x, name in variables]:
+    saved = [weights[layer][name] for layer, name in variables]
+    averages = [array for array in file.optimizer_state() if array.ndim][: len(saved)]
+    # With an optimiser for each part of the model, the order is not the variables'.
+    if not file.optimizer.get("use_ema") or [*map(np.shape, averages)] != [*map(np.shape, saved)]:
         raise NeedsFlag("the optimiser's averages do not fit the variables; add --weights raw")
+    optimiser_averages.require_choice(zip(saved, averages, strict=True), wanted)
     for (layer, name), average in zip(variables, averages, strict=True):
         weights[layer][name] = average.astype(np.float64)
     return [f"{layer.name}/{name}" for layer, name in variables]
+
+
+def _precision(graph: Graph) -> str | None:
+    found = {layer.precision for layer in graph.layers if layer.kind != "InputLayer"}
+    return ", ".join(sorted(found - {"float32"})) or None
 
 
 def _outputs(graph: Graph, weights: Weights) -> tuple[list[Output], Statistics | None]:
@@ -114,19 +139,28 @@ def _input_width(graph: Graph, steps: list[Step]) -> int:
 
 
 def _leading_statistics(graph: Graph, routes: list[list[Step]], width: int) -> Statistics | None:
-    """A first layer that normalises is kept in float64. Folded, a large mean would cancel."""
+    """A first layer that normalises, unless its rounding matters: statistics are float64."""
     first = routes[0][0]
-    names = {layer.name for layer in graph.layers if layer.kind == "Normalization"}
-    if not (isinstance(first, Affine) and {route[0].name for route in routes} == {first.name}):
+    if not (isinstance(first, Scaling) and _starts_by_normalising(graph)):
         return None
-    mean, gain = (np.broadcast_to(part, width) for part in (first.centre, first.gain))
-    return Statistics(NormalizationSpec(epsilon=0), mean, gain**-2) if first.name in names else None
+    leading = (takewhile(lambda step: isinstance(step, Scaling), route) for route in routes)
+    if not all(can_fold(cast(list[Scaling], list(steps))) for steps in leading):
+        return None
+    mean, deviation = first.tensor(width)[:2].astype(np.float64)
+    return Statistics(NormalizationSpec(epsilon=0), mean, deviation**2)
+
+
+def _starts_by_normalising(graph: Graph) -> bool:
+    routes = ([x for x in route if x.kind not in keras_layers.IDLE] for route in graph.routes)
+    first = {layer for route in routes for layer in route[:1]}
+    return [layer.kind for layer in first] == ["Normalization"]
 
 
 def _output(names: list[str], steps: list[Step], width: int) -> Output:
     steps = [s for s in steps if not (isinstance(s, Function) and s.activation == "linear")]
     softmax = isinstance(steps[-1], Function) and steps[-1].activation in _SOFTMAXES
-    return Output(names, keras_layers.fold(steps[: len(steps) - softmax], width), softmax)
+    dense = [step.name for step in steps if isinstance(step, Dense)]
+    return Output(names, dense, fold(steps[: len(steps) - softmax], width), softmax)
 
 
 def _assign_roles(outputs: list[Output], options: PolicyOptions) -> PolicyWeights:
@@ -168,7 +202,7 @@ def _named(outputs: list[Output], names: list[str] | None, flag: str) -> Output 
         return None
     for output in outputs:
         dense = [layer.name for layer in output.layers]
-        if names == dense or names in ([dense[-1]], output.names[-1:]):
+        if names in (dense, dense[-1:], output.dense_names, output.names[-1:]):
             return output
     listing = "; ".join(",".join(layer.name for layer in output.layers) for output in outputs)
     raise FileError(f"{flag}: {','.join(names)} leads to no output; the outputs are {listing}")
@@ -191,6 +225,7 @@ def _check_outputs(actor: Output, critic: Output | None, log_std: Output | None)
 def _same_layers(left: list[Dense], right: list[Dense]) -> bool:
     return len(left) == len(right) and all(
         a.function == b.function
+        and [step.name for step in a.scalings] == [step.name for step in b.scalings]
         and np.array_equal(a.kernel, b.kernel)
         and np.array_equal(a.bias, b.bias)
         for a, b in zip(left, right, strict=True)

@@ -1,6 +1,7 @@
 """A policy's network as its reader found it, whatever the format, and the bundle made of it."""
 
 import itertools
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,13 +15,35 @@ from probserve_server.errors import FileError
 from probserve_server.importers.policy.normalization import Statistics, read_normalization
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import Activation, PolicySpec
+from probserve_server.models.policy.spec import Activation, FloatType, PolicySpec
+
+_log = logging.getLogger(__name__)
 
 Nonlinearity = tuple[Activation, float | None]
 """An activation, and its slope below 0 if it is `leaky_relu` and that is not the usual one."""
 
 LINEAR: Nonlinearity = ("linear", None)
 _USUAL_SLOPE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """(x - centre) / divisor * gain + shift for each column, rounded to `dtype` at each step."""
+
+    name: str
+    dtype: FloatType
+    centre: Array | float = 0.0
+    divisor: Array | float = 1.0
+    gain: Array | float = 1.0
+    shift: Array | float = 0.0
+
+    @property
+    def factor(self) -> Array:
+        return np.asarray(np.divide(self.gain, self.divisor, dtype=np.float64))
+
+    def tensor(self, width: int) -> Array:
+        parts = (self.centre, self.divisor, self.gain, self.shift)
+        return np.array([np.broadcast_to(part, width) for part in parts], self.dtype)
 
 
 @dataclass(frozen=True)
@@ -30,6 +53,8 @@ class Dense:
     """[inputs, outputs]."""
     bias: Array
     function: Nonlinearity = LINEAR
+    scalings: tuple[Scaling, ...] = ()
+    """What is first done to its inputs."""
 
     def __post_init__(self) -> None:
         if self.kernel.ndim != 2 or self.bias.shape != self.kernel.shape[1:]:
@@ -75,9 +100,10 @@ def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Pro
         head = _categorical_head(actor[-1], options)
     else:
         head, tensors = _gaussian_head(actor[-1], network.log_std, options)
-    for role, layers in (("actor", actor), ("critic", critic)):
-        for index, layer in enumerate(layers):
-            tensors |= _layer_tensors(f"{role}.{index}", layer)
+    layers = _stored_layers(network)
+    for role, layer in layers.items():
+        tensors |= _layer_tensors(role, layer)
+    scalings = {role: [s.dtype for s in x.scalings] for role, x in layers.items() if x.scalings}
     statistics = network.statistics
     if options.normalize:
         statistics = read_normalization(options.normalize, actor[0].inputs)
@@ -88,9 +114,22 @@ def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Pro
         "head": head,
         "critic_hidden": [layer.outputs for layer in critic[:-1]] if critic else None,
         "normalization": statistics and statistics.spec,
+        "scalings": scalings or None,
     }
     spec = manifest.parse(PolicySpec, fields | _activations(actor[:-1] + critic[:-1]), "")
+    if provenance.precision:
+        _note_precision(provenance.precision)
     return Draft("policy", spec, provenance, tensors | (statistics.tensors() if statistics else {}))
+
+
+def _note_precision(precision: str) -> None:
+    rounding = "1e-2" if "bfloat16" in precision else "1e-3" if "16" in precision else "1e-7"
+    _log.warning(
+        "the model's precision is %s, and it is served in float32, so results differ from its own "
+        "by rounding: about %s of each layer's values",
+        precision,
+        rounding,
+    )
 
 
 def check_sizes(actor: list[Dense], critic: list[Dense]) -> None:
@@ -119,8 +158,17 @@ def _activations(hidden: list[Dense]) -> dict[str, Any]:
     }
 
 
+def _stored_layers(network: PolicyWeights) -> dict[str, Dense]:
+    """Each layer by its name in the bundle."""
+    chains = {"actor": network.actor, "critic": network.critic}
+    layers = {f"{role}.{i}": layer for role in chains for i, layer in enumerate(chains[role])}
+    return layers | ({"log_std": network.log_std} if isinstance(network.log_std, Dense) else {})
+
+
 def _layer_tensors(role: str, layer: Dense) -> dict[str, Array]:
+    scalings = (step.tensor(layer.inputs) for step in layer.scalings)
     return {
+        **{f"{role}.scaling.{index}": tensor for index, tensor in enumerate(scalings)},
         f"{role}.kernel": _float32(layer.name, layer.kernel),
         f"{role}.bias": _float32(layer.name, layer.bias),
     }
@@ -156,7 +204,7 @@ def _gaussian_head(
                 f"--log-std: {log_std.name} must be a layer beside {last.name}, "
                 f"of the same shape {list(last.kernel.shape)}"
             )
-        kind, tensors = "layer", _layer_tensors("log_std", log_std)
+        kind, tensors = "layer", {}
     else:
         kind = "variable" if log_std.ndim == 1 else "state-dependent"
         tensors = {"log_std": _float32("log_std", log_std)}

@@ -4,6 +4,7 @@ A variable's key is the shortest path to it, which often leads through the optim
 named by its path through the model, as in `actor/1/kernel`.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 
 _SILENT_STEPS = ("_functional", "_operations", "_layers")
 _OPTIMISER_CHILDREN = {"_iterations", "iter", "_trainable_variables_indices"}
+_NO_LAYER = re.compile(r"^_|_function$")  # Keras 2 lists its compiled functions too.
 _WRAPPER_STATE = ("_naked_clone_layer", "_initialized")  # Used only to initialise a weight norm.
 
 
@@ -24,10 +26,23 @@ class Variable:
     """The key of the moving average that an optimiser keeps of it."""
 
 
-def model_variables(serialized: bytes) -> list[Variable]:
+@dataclass(frozen=True)
+class Objects:
+    variables: list[Variable]
+    weightless: list[str]
+    """Objects among the dense layers that hold nothing, as a Keras activation layer does."""
+    scales_loss: bool
+
+
+def read_objects(serialized: bytes) -> Objects:
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
     nodes = TrackableObjectGraph.FromString(serialized).nodes
+    scales_loss = any({"dynamic_scale", "loss_scale"} & _children(node).keys() for node in nodes)
+    return Objects(_variables(nodes), list(_weightless(nodes)), scales_loss)
+
+
+def _variables(nodes: Sequence[Any]) -> list[Variable]:
     averages = dict(pair for node in nodes for pair in _averages(nodes, node))
     # Keras 2 ties an average to its variable by the label alone, as in `Adam/average/dense/bias`.
     labelled = {
@@ -42,6 +57,23 @@ def model_variables(serialized: bytes) -> list[Variable]:
             key = average.checkpoint_key if average else labelled.get(value.full_name)
             found.append(Variable("/".join(path), value.checkpoint_key, value.full_name, key))
     return found
+
+
+def _weightless(nodes: Sequence[Any]) -> Iterator[str]:
+    def is_dense(index: int) -> bool:
+        return "kernel" in map(_public, _children(nodes[index]))
+
+    for index, path in _paths(nodes):
+        children = _children(nodes[index])
+        has_dense, follows_dense = any(map(is_dense, children.values())), False
+        for name, child in children.items():
+            follows_dense |= is_dense(child)
+            if _NO_LAYER.search(name) or nodes[child].children or nodes[child].attributes:
+                continue
+            # Numbered layers are in order, and the input comes before the first dense one.
+            is_among = follows_dense if re.fullmatch(r"(layer-)?\d+", name) else has_dense
+            if is_among or name == "activation":
+                yield "/".join((*path, name))
 
 
 def _value(node: Any) -> Any:

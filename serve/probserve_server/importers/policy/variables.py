@@ -1,14 +1,14 @@
 """A file's weights by name, with their moving averages, where nothing describes the network."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from probserve_server.bundle.manifest import Provenance
 from probserve_server.errors import FileError
-from probserve_server.importers.policy import shadows
-from probserve_server.importers.policy.object_graph import model_variables
+from probserve_server.importers.policy import optimiser_averages, shadows
+from probserve_server.importers.policy.object_graph import read_objects
 from probserve_server.importers.sources.checkpoint import Checkpoint
 from probserve_server.models.calls import Array
 
@@ -27,6 +27,10 @@ class Variables:
     """Averages whose variable is not known."""
     labels: dict[str, str] = field(default_factory=dict)
     """Of an object checkpoint: the name that the program gave each variable."""
+    in_optimiser: frozenset[str] = frozenset()
+    """The variables whose average an optimiser keeps."""
+    weightless: dict[str, str] = field(default_factory=dict)
+    """Keras layers that have no weights, each with its kind, or "" if the file does not say."""
     raw_by_default: bool = False
     """For TensorFlow 1, where an average may be no more than a trainer's target network."""
 
@@ -52,16 +56,25 @@ class Variables:
                 )
         if wanted == "ema" and not used & self.averages.keys():
             raise FileError(f"--weights ema: {self.path} has no moving averages of these layers")
+        kept = used & self.in_optimiser
+        pairs = ((self.read(name), self.read(self.averages[name])) for name in kept)
+        optimiser_averages.require_choice(pairs, wanted)
         return sorted(used & self.averages.keys())
 
 
+def infer_precision(types: Iterable[str], scales_loss: bool) -> str | None:
+    """From the weights' types. Keras scales the loss for `mixed_float16`, and for nothing else."""
+    return "mixed_float16" if scales_loss else ", ".join(sorted({*types} - {"float32"})) or None
+
+
 def checkpoint_variables(checkpoint: Checkpoint) -> Variables:
-    origin = (checkpoint.prefix, checkpoint.provenance())
     graph = checkpoint.object_graph()
     if graph is None:
         pairs = shadows.pair_by_suffix(checkpoint.shapes)
+        origin = checkpoint.prefix, checkpoint.provenance()
         return Variables(*origin, checkpoint.shapes, checkpoint.weight, pairs, raw_by_default=True)
-    found = [v for v in model_variables(graph) if "float" in checkpoint.types.get(v.key, "")]
+    objects = read_objects(graph)
+    found = [v for v in objects.variables if "float" in checkpoint.types.get(v.key, "")]
     keys = {v.name: v.key for v in found}
     labels = {v.name: v.label for v in found}
     shapes = {name: checkpoint.shapes[key] for name, key in keys.items()}
@@ -74,11 +87,15 @@ def checkpoint_variables(checkpoint: Checkpoint) -> Variables:
         averages = {}  # Keras 3 keeps zeros until the first step.
     kept = shadows.find_shadows(labels)
     pairs = shadows.pair_shadows(kept, labels, shapes, read)
+    types = [checkpoint.types[key] for name, key in keys.items() if shapes[name]]
     return Variables(
-        *origin,
+        checkpoint.prefix,
+        checkpoint.provenance(precision=infer_precision(types, objects.scales_loss)),
         {name: shape for name, shape in sorted(shapes.items()) if name not in kept},
         read,
         averages | pairs,
         [name for name in kept if name not in pairs.values()],
         labels,
+        frozenset(averages.keys() - pairs.keys()),
+        dict.fromkeys(objects.weightless, ""),
     )
