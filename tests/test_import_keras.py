@@ -212,15 +212,22 @@ def adapted(layer, rows):
     return layer
 
 
-def constant_column(path, level, *first, dtype="float32"):
+def constant_column(path, level, *first, dtype="float32", spread=1):
     """A column that never varied gets a gain of 1e7. Callers send it in decimal, as float64."""
-    rows = np.float64(ROWS)
+    rows = np.float64(ROWS) * [1, spread, 1, 1]
     rows[:, 2] = level
     seen = keras.Sequential([*first, layers.Identity(dtype=dtype)])(rows[:8]).numpy()
+    given = keras.Input((4,), dtype="float64" if dtype == "float64" else "float32")
     rest = sequence(layers.Dense(5, "tanh"), layers.Dense(3))
-    scaling = adapted(layers.Normalization(dtype=dtype), seen)
-    model = keras.Sequential([keras.Input((4,), dtype=dtype), *first, scaling, *rest.layers])
+    scaling = adapted(layers.Normalization(dtype=dtype), seen.astype(given.dtype))
+    model = keras.Sequential([given, *first, scaling, *rest.layers])
     return [saved(model, path)], categorical(model(rows), rows=rows)
+
+
+def half_precision(folder, policy):
+    """Another column's variance is beyond float16."""
+    scaling = layers.Rescaling(0.3, dtype=policy)
+    return constant_column(folder / "m.keras", 201, scaling, dtype=policy, spread=1000)
 
 
 def constant_units(folder):
@@ -258,6 +265,8 @@ MODELS = {
     "constant-float64": lambda folder: constant_column(
         folder / "m.keras", 0.7, layers.Rescaling(0.3, dtype="float64"), dtype="float64"
     ),
+    "constant-float16": lambda folder: half_precision(folder, "mixed_float16"),
+    "constant-bfloat16": lambda folder: half_precision(folder, "mixed_bfloat16"),
     "constant-units": constant_units,
     "large-batch-mean": large_batch_mean,
     "leaky-default": lambda f: stated_activation(f, "leaky_relu", "--activation=leaky_relu"),
@@ -279,6 +288,9 @@ MODELS = {
     "checkpoint-tf1-ema": lambda folder: named_variables(folder, "--weights=ema"),
 }
 
+# A deviation is rounded once here and twice in Keras.
+HALF_BOUNDS = {"constant-float16": 2e-3, "constant-bfloat16": 2e-2}
+
 
 @pytest.fixture(scope="module")
 def wanted(client, repository, tmp_path_factory):
@@ -292,7 +304,7 @@ def wanted(client, repository, tmp_path_factory):
 def test_the_served_policy_is_the_model(client, wanted, name):
     rows, actions, log_probs, value = wanted[f"k-{name}"]
     result = client.score(f"k-{name}", actions, given=rows)
-    assert_near(result.log_prob, log_probs, 1e-4)
+    assert_near(result.log_prob, log_probs, HALF_BOUNDS.get(name, 1e-4))
     if value is None:
         assert result.state_value is None
     else:

@@ -11,7 +11,7 @@ from probserve_server.importers.policy.folding import Function, Step
 from probserve_server.importers.policy.keras_graph import WEIGHT_NORM, Layer, class_kind
 from probserve_server.importers.policy.networks import Dense, Scaling, weight_normalised
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import FloatType
+from probserve_server.models.policy.spec import FLOAT_TYPES, FloatType, stored_type
 
 IDLE = (
     "InputLayer", "Flatten", "Identity", "Dropout", "AlphaDropout", "GaussianDropout",
@@ -89,7 +89,7 @@ def _named_function(layer: Layer, activation: Any) -> Function:
 def _scaling(layer: Layer, weights: dict[str, Array]) -> Scaling:
     """Its numbers are worked out as Keras does, and in the same type."""
     settings = layer.settings
-    dtype: FloatType = "float64" if layer.precision == "float64" else "float32"
+    dtype = _compute_type(layer)
 
     def vector(name: str, default: float | None = None) -> Array:
         value: Any = weights.get(name, settings.get(name, default))
@@ -97,7 +97,7 @@ def _scaling(layer: Layer, weights: dict[str, Array]) -> Scaling:
             value = value["config"]["value"]
         elif layer.kind == "Rescaling":  # TensorFlow casts a Python number by way of float32.
             value = np.float32(value)
-        return np.ravel(value).astype(dtype)
+        return np.ravel(value).astype(stored_type(dtype))
 
     if settings.get("invert") or settings.get("axis") not in (None, -1, 1, [], [-1], [1]):
         raise layer.unsupported(", inverted or along another axis")
@@ -105,11 +105,24 @@ def _scaling(layer: Layer, weights: dict[str, Array]) -> Scaling:
         if layer.kind == "Rescaling":
             parts = {"gain": vector("scale"), "shift": vector("offset")}
         elif layer.kind == "Normalization":
-            deviation = np.maximum(np.sqrt(vector("variance")), _KERAS_EPSILON)
-            parts = {"centre": vector("mean"), "divisor": deviation}
+            parts = {"centre": vector("mean"), "divisor": _deviation(vector("variance"), dtype)}
         else:
             gain = 1 / np.sqrt(vector("variance") + vector("epsilon")) * vector("gamma", 1)
             parts = {"gain": gain, "shift": vector("beta", 0) - vector("mean") * gain}
     for part in parts.values():
         require_finite(layer.name, part)
     return Scaling(layer.name, dtype, **parts)
+
+
+def _compute_type(layer: Layer) -> FloatType:
+    name = layer.precision.removeprefix("mixed_")
+    if layer.kind == "BatchNormalization" and name != "float64":
+        return "float32"
+    return next((dtype for dtype in FLOAT_TYPES if dtype == name), "float32")
+
+
+def _deviation(variance: Array, dtype: FloatType) -> Array:
+    if dtype == "float16":
+        # A small variance becomes 0 there, and one above 65,504 infinite, which zeroes its column.
+        variance = np.minimum(variance.astype(dtype), np.finfo(np.float32).max, dtype=np.float32)
+    return np.asarray(np.maximum(np.sqrt(variance), _KERAS_EPSILON))

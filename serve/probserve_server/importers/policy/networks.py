@@ -15,7 +15,7 @@ from probserve_server.errors import FileError
 from probserve_server.importers.policy.normalization import Statistics, read_normalization
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import Activation, FloatType, PolicySpec
+from probserve_server.models.policy.spec import Activation, FloatType, PolicySpec, stored_type
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Scaling:
 
     def tensor(self, width: int) -> Array:
         parts = (self.centre, self.divisor, self.gain, self.shift)
-        return np.array([np.broadcast_to(part, width) for part in parts], self.dtype)
+        return np.array([np.broadcast_to(part, width) for part in parts], stored_type(self.dtype))
 
 
 @dataclass(frozen=True)

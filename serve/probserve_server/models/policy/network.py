@@ -11,7 +11,7 @@ from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import Activation, PolicySpec
+from probserve_server.models.policy.spec import Activation, PolicySpec, stored_type
 
 Function = Callable[[Tensor], Tensor]
 
@@ -22,10 +22,10 @@ class Dense:
     ) -> None:
         self._kernel = graph.weight(bundle.weight(f"{name}.kernel", np.float32, *shape))
         self._bias = graph.weight(bundle.weight(f"{name}.bias", np.float32, shape[1]))
-        self._scalings = [
-            list(map(graph.weight, bundle.weight(f"{name}.scaling.{index}", dtype, 4, shape[0])))
-            for index, dtype in enumerate((spec.scalings or {}).get(name, ()))
-        ]
+        self._scalings = []
+        for index, dtype in enumerate((spec.scalings or {}).get(name, ())):
+            rows = bundle.weight(f"{name}.scaling.{index}", stored_type(dtype), 4, shape[0])
+            self._scalings.append([tf.cast(graph.weight(row), dtype) for row in rows])
 
     def __call__(self, inputs: Tensor) -> Tensor:
         # Each operation rounds as it did in training, so they must not be merged or reordered.

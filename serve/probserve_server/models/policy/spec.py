@@ -13,7 +13,13 @@ Activation = Literal[
 ]  # fmt: skip
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 
-FloatType = Literal["float32", "float64"]
+FloatType = Literal["float32", "float64", "float16", "bfloat16"]
+FLOAT_TYPES: tuple[FloatType, ...] = get_args(FloatType)
+
+
+def stored_type(dtype: FloatType) -> str:
+    """The type in which a bundle holds the numbers of a scaling that works in `dtype`."""
+    return "float64" if dtype == "float64" else "float32"
 
 
 class CategoricalSpec(Record):
