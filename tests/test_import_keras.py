@@ -288,9 +288,6 @@ MODELS = {
     "checkpoint-tf1-ema": lambda folder: named_variables(folder, "--weights=ema"),
 }
 
-# A deviation is rounded once here and twice in Keras.
-HALF_BOUNDS = {"constant-float16": 2e-3, "constant-bfloat16": 2e-2}
-
 
 @pytest.fixture(scope="module")
 def wanted(client, repository, tmp_path_factory):
@@ -304,7 +301,7 @@ def wanted(client, repository, tmp_path_factory):
 def test_the_served_policy_is_the_model(client, wanted, name):
     rows, actions, log_probs, value = wanted[f"k-{name}"]
     result = client.score(f"k-{name}", actions, given=rows)
-    assert_near(result.log_prob, log_probs, HALF_BOUNDS.get(name, 1e-4))
+    assert_near(result.log_prob, log_probs, 1e-4)
     if value is None:
         assert result.state_value is None
     else:
