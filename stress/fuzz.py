@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.models.lm.vocabulary import Vocabulary
     from probserve_server.models.mixture.cells import CellReader
     from probserve_server.models.mixture.spec import MixtureSpec
+    from probserve_server.readers.options import ReadOptions
     from probserve_server.readers.rows import read_rows
     from probserve_server.readers.vocabulary import read_vocabulary
     from probserve_server.server.config import DEMO
@@ -32,6 +33,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.transport.tokens import Tokens
     from stress import fuzz_grpc
 
+PLAIN = ReadOptions()
 FOLDER = tempfile.TemporaryDirectory()
 COLUMNS = [ColumnShape("a"), ColumnShape("b", 2, ("x", "y"))]
 FACTORS = [
@@ -74,9 +76,9 @@ PARSERS = [
     (call, example_call({"columns": {"columns": NAMED}})),
     (bundle_manifest, (DEMO / "iris/1/model.json").read_bytes()),
     (parse_config, b"version = 1\nkeep = [2]\n[labels]\nstable = 3\n"),
-    (lambda data: list(read_rows(saved(data), COLUMNS)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
-    (lambda data: list(read_rows(saved(data), COLUMNS, partial=True)), b'{"a": 1, "b": "x"}\n'),
-    (lambda data: list(read_rows(saved(data), [ColumnShape()] * 2)), b"1.5\t2\n3\t4e1\n"),
+    (lambda data: list(read_rows(saved(data), COLUMNS, PLAIN)), b'Title\na;b\n1,5;"x"\nNA;y\n'),
+    (lambda data: list(read_rows(saved(data), COLUMNS, PLAIN, True)), b'{"a": 1, "b": "x"}\n'),
+    (lambda data: list(read_rows(saved(data), [ColumnShape()] * 2, PLAIN)), b"1.5\t2\n3\t4e1\n"),
     (lambda data: read_dataset(saved(data), FitOptions()), b'Title,\na,b\n1.5,"x"\nNA,y\n2,x\n'),
     (lambda data: read_vocabulary(saved(data), 3), b"<S> 3\n<UNK> 2\nx 1\n"),
     (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from probserve import Error
 from tests.support import cases
 from tests.support.cases import assert_near
 from tests.support.server import cli
@@ -43,6 +44,48 @@ def test_a_row_of_separators_is_passed_over_with_a_note(call, caplog):
 
 def test_text_never_becomes_a_formula(call):
     assert column(call("score", "lm", stdin="=1+1\n"), "text", str) == ["'=1+1"]
+
+
+def test_the_reading_flags_reach_every_command(call, tmp_path):
+    (path := tmp_path / "pets").write_bytes("weight:species\n3.5:cat\n-9:dog\n".encode("cp500"))
+    flags = (path, "--encoding", "cp500", "--separator", ":", "--missing", "-9", "--header")
+    for command in ("score", "responsibilities"):
+        scores = column(call(command, "pets", *flags), "log_prob")
+        assert_near(scores, PETS.log_prob(CLEAN_ROWS[:2]), 1e-9)
+    first, second = column(call("sample", "pets", *flags), "weight")
+    assert first == 3.5
+    assert second > 0
+
+
+def test_sentence_marks_in_text_to_score_are_no_words(client):
+    marked = ["<s> And God said </s>", "<S> And God said </S>", "And God said <eos>"]
+    wanted = client.score("lm", ["And God said", "And <S> God"]).token_ids
+    found = client.score("lm", [*marked, "<s> And </s> <s> God </s>"]).token_ids
+    assert [ids.tolist() for ids in found] == [wanted[0].tolist()] * 3 + [wanted[1].tolist()]
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [
+        ("pets", {"WEIGHT": [3.5, 18.25], " Species": ["Cat", "dog "]}),
+        ("pets", {"Weight": [0, 0], "weight": [3.5, 18.25], "species": ["0", "DOG"]}),
+        ("classes", {"weight": [3.5, 18.25], "Class": ["1.0", "02"]}),
+        ("classes", {"weight": [3.5, 18.25], "CLASS": [1.0, 2]}),
+    ],
+)
+def test_a_client_and_a_file_match_names_by_one_rule(call, client, model, columns):
+    wanted = PETS.log_prob(np.array([[3.5, 0], [18.25, 1]]))
+    assert_near(client.score(model, columns).log_prob, wanted, 1e-9)
+    from_file = call("score", model, stdin=pd.DataFrame(columns).to_csv(index=False))
+    assert_near(column(from_file, "log_prob"), wanted, 1e-9)
+
+
+def test_two_spellings_of_one_column_are_refused_both_ways(call, client):
+    columns = {"Weight": [3.5], "WEIGHT": [4.5], "species": ["cat"]}
+    with pytest.raises(Error, match="'weight' comes twice"):
+        client.score("pets", columns)
+    refused = call("score", "pets", stdin=pd.DataFrame(columns).to_csv(index=False), ok=False)
+    assert "two columns named 'weight'" in refused.stderr
 
 
 @pytest.mark.parametrize(
@@ -81,13 +124,13 @@ def test_a_table_as_people_save_it(call, tmp_path, content):
         ("1,0\nweight,species\n2,1\n", "line 1 has data above the header"),
         ("weight\n1\n", "line 1 has no column 'species'"),
         ("weight,species\n-,-\n1,cat\n", "line 2 could be a row of units"),
-        ('// pets\n{"weight": 1, "species": 0}\n', "line 1 (expected one row a line) is not valid"),
+        ('// pets\n{"weight": 1, "species": 0}\n', "line 1, character 1 is not valid JSON"),
         ("weight,kind\n1,cat\n", "line 1 has no column 'species'"),
         ("weight,species\n1,cat\nheavy,dog\n", "line 3, column weight is 'heavy'"),
         ("weight,species\n1,emu\n", "line 2, column species is 'emu'; expected one of cat"),
         ("weight,species\n1,cat\n2,dog,3\n", "line 3 has 3 cells"),
         ("weight;species\n1,234;cat\n", "could mark decimals or thousands"),
-        ("weight,species\n\n1,0\n2,7\n", "line 4, column 2 is 7; expected a category"),
+        ("weight,species\n\n1,0\n2,7\n", "line 4, column species is '7'; expected one of cat"),
     ],
 )
 def test_a_table_that_cannot_be_read_names_the_line(call, content, cause):

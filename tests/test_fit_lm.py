@@ -180,3 +180,20 @@ def test_negatives_are_log_uniform():
 )
 def test_a_corpus_that_will_not_do(tmp_path, content, cause):
     assert cause in cli("fit", "lm", "-", "--to", tmp_path / "m", stdin=content, ok=False).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a <unk> b\nb a\n",
+        "<s> a <unk> b </s>\n<s> b a </s>\n",
+        "<S> a [UNK] b </S> <S> b a </S>\n",
+        "a <UNK> b <eos> b a <eos>\n<eos>\n",
+    ],
+)
+def test_a_corpus_may_have_its_own_marks(tmp_path, text):
+    (path := tmp_path / "corpus").write_text(text * 2)
+    corpus = read_corpus(path, path, Recipe())
+    assert sorted(corpus.vocabulary.words) == ["<S>", "<UNK>", "a", "b"]
+    assert corpus.vocabulary.text(corpus.train.ids) == " ".join(["a <UNK> b <S> b a <S>"] * 2)
+    assert corpus.train.lengths.tolist() == [4, 3] * 2

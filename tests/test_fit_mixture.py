@@ -112,6 +112,40 @@ def test_a_table_that_could_be_taken_for_another(tmp_path, content, columns, fir
     assert (data.columns, len(data.cells), data.cells[0].tolist()) == (columns, 2, first)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",x,y\n7,1.5,2.5\n3,2.5,0.5\n7,4,1\n",
+        "Unnamed: 0,x,y\n7,1.5,2.5\n3,2.5,0.5\n7,4,1\n",
+        ",Unnamed: 0,x,y\n0,7,1.5,2.5\n1,3,2.5,0.5\n2,7,4,1\n",
+        '"","x","y"\n"Fiat",1.5,2.5\n"Saab",2.5,0.5\n"Seat",4,1\n',
+        '"x" "y"\n"7" 1.5 2.5\n"3" 2.5 0.5\n"12" 4 1\n',
+        "x\ty\nFiat\t1.5\t2.5\nSaab\t2.5\t0.5\nSeat\t4\t1\n",
+    ],
+    ids=range(6),
+)
+def test_an_index_is_not_fitted(tmp_path, caplog, content):
+    (tmp_path / "table").write_text(content)
+    data = read_dataset(tmp_path / "table", FitOptions())
+    assert (data.columns, data.cells.tolist()) == (("x", "y"), [[1.5, 2.5], [2.5, 0.5], [4, 1]])
+    assert "looks like the rows' index; --columns keeps it" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "codes"),
+    [
+        (["2", "1.0", "1", "2.00", "\\N"], ("1", "2"), [1, 0, 0, 1, np.nan]),
+        (["1.1", "1.10", "01", "1"], ("01", "1", "1.1", "1.10"), [2, 3, 0, 1]),
+        (["\u00e9", "e\u0301", "NULL"], ("\u00e9",), [0, 0, np.nan]),
+    ],
+)
+def test_one_label_saved_in_two_ways_is_one(tmp_path, cells, labels, codes):
+    (tmp_path / "table").write_text("x,kind\n" + "".join(f"0.5,{cell}\n" for cell in cells))
+    data = read_dataset(tmp_path / "table", FitOptions(), ["kind"], categorical=["kind"])
+    assert data.labels == {"kind": labels}
+    assert_near(data.cells[:, 0], codes, 0)
+
+
 def test_a_frame_with_odd_names_and_types():
     frame = pd.DataFrame({0: [1.5, 2], "xy": [1, "a"], "x": [0.5, 1], "y": [2.5, 1]})
     assert read_dataset(frame, FitOptions(), frame.columns, "xy").columns == ("0", "x", "y")

@@ -81,7 +81,7 @@ def test_text_from_a_table_on_both_sides(client):
 
 
 def test_an_array_of_one_axis_is_a_number_a_row(client):
-    result = client.score("mix-one-column", TableRows("kennel", "weight", indices=[0, 2]))
+    result = client.score("mix-one-column", TableRows("kennel", "Weight", indices=[0, 2]))
     assert_near(result.log_prob, client.score("mix-one-column", [3.5, 18.25]).log_prob, 1e-9)
 
 
@@ -180,7 +180,7 @@ def test_parquet_keeps_its_types(tmp_path):
         (pd.DataFrame({"x": [1.5]}).to_parquet(), ["--key", "x"], "is float64 [1]"),
         ("k,x\na,1\n", ["--key", "id"], "has no column 'id'; it has k, x"),
         ("k,x\na,1\n", ["--array", "both=k,x"], "'k' is no column of numbers"),
-        ("x,X\n1,2\n", [], "two columns named 'x'"),
+        ("x,x\n1,2\n", [], "two columns named 'x'"),
         ("page,2015,2016\na,1,2\nb,3,4\n", [], "add --header or --no-header"),
     ],
     ids=range(7),

@@ -1,10 +1,11 @@
 """A file's rows as calls to one version of a model, and a result's rows as printable columns."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,10 @@ import numpy as np
 import probserve
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
-from probserve_server.readers.text import display_name, read_lines
+from probserve_server.models.calls import Array
+from probserve_server.readers.files import display_name
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.text import read_lines
 
 Numbered = tuple[int, Any]
 """A line number, and that line's text or cells."""
@@ -31,29 +35,12 @@ def served_version(client: probserve.Client, model: str) -> tuple[str, probserve
     return f"{info.name}:{version.version}", version
 
 
-def read_rows(
-    path: Path, *shapes: probserve.RowShape, is_given: bool = False, keep_blank: bool = False
-) -> Iterator[Numbered]:
-    """The file's rows, each with the columns of all `shapes` side by side."""
-    if shapes[0].form == "text":
-        lines = enumerate((line.strip() for line in read_lines(path)), 1)
-        return ((number, line) for number, line in lines if line or keep_blank)
-    # Arrow is imported only here, since a server has no use for the memory that it takes.
-    from probserve_server.readers import rows
-
-    columns = [
-        ColumnShape(**vars(column)) if column else ColumnShape()
-        for shape in shapes
-        for column in shape.columns or [None] * shape.width
-    ]
-    return rows.read_rows(path, columns, partial=is_given)
-
-
 @dataclass(frozen=True)
 class Batch:
     source: str
     lines: list[int]
-    rows: list[Any]
+    rows: Any
+    """Texts, or float64 [rows, columns]."""
     given: "Batch | None" = None
     """Rows of another file that go with these: one each, or one for all."""
 
@@ -64,7 +51,7 @@ class Batch:
             yield
         except probserve.Error as error:
             match = re.search(r"\brow (\d+)", error.message)
-            if match is None:
+            if match is None or not self.lines:
                 raise
             blamed = self.given if self.given and error.message.startswith("given") else self
             line = blamed.lines[min(int(match[1]), len(blamed.lines) - 1)]
@@ -73,7 +60,84 @@ class Batch:
             raise FileError(f"{blamed.source}: {message}") from None
 
 
-def in_batches(
+def read_batches(
+    path: Path,
+    options: ReadOptions,
+    *shapes: probserve.RowShape,
+    is_given: bool = False,
+    most_rows: int = _BATCH_ROWS,
+) -> Iterator[Batch]:
+    """The file's rows, each with the columns of all `shapes` side by side."""
+    if shapes[0].form == "text":
+        texts = (row for row in _texts(path, options) if row[1])
+        yield from _grouped(path, texts, most_rows)
+        return
+    for lines, rows in _blocks(path, options, shapes, is_given):
+        size = max(1, min(most_rows, _BATCH_SIZE // rows.shape[1]))
+        for part in (slice(start, start + size) for start in range(0, len(rows), size)):
+            yield Batch(display_name(path), lines[part].tolist(), rows[part])
+
+
+def read_pairs(
+    file: Path, given: Path, options: ReadOptions, version: probserve.VersionInfo
+) -> Iterator[Batch]:
+    """Batches whose `given` is the other file's matching rows, or its only row."""
+    rows = _each_row(file, options, version.values, is_given=False)
+    conditions = _each_row(given, options, version.given, is_given=True)
+    head = list(itertools.islice(conditions, 2))
+    if len(head) == 1:
+        shared = Batch(display_name(given), [head[0][0]], [head[0][1]])
+        yield from (replace(batch, given=shared) for batch in _grouped(file, rows))
+        return
+    pairs = _pairs(rows, itertools.chain(head, conditions), display_name(file), display_name(given))
+    for batch in _grouped(file, pairs, size_of=lambda pair: len(pair[0]) + len(pair[2])):
+        values, lines, paired = map(list, zip(*batch.rows, strict=True))
+        yield replace(batch, rows=values, given=Batch(display_name(given), lines, paired))
+
+
+def _texts(path: Path, options: ReadOptions) -> Iterator[Numbered]:
+    if options != ReadOptions(options.encoding):
+        raise FileError(f"{display_name(path)} is read as text, so only --encoding applies to it")
+    return enumerate(map(str.strip, read_lines(path, options.encoding)), 1)
+
+
+def _blocks(
+    path: Path, options: ReadOptions, shapes: Sequence[probserve.RowShape], is_given: bool
+) -> Iterator[tuple[Array, Array]]:
+    # Arrow is imported only here, since a server has no use for the memory that it takes.
+    from probserve_server.readers.rows import read_rows
+
+    columns = [
+        ColumnShape(**vars(column)) if column else ColumnShape()
+        for shape in shapes
+        for column in shape.columns or [None] * shape.width
+    ]
+    return read_rows(path, columns, options, is_given)
+
+
+def _each_row(
+    path: Path, options: ReadOptions, shape: probserve.RowShape, is_given: bool
+) -> Iterator[Numbered]:
+    if shape.form == "text":  # Text is paired line by line, so here a blank line is a row.
+        yield from _texts(path, options)
+        return
+    for lines, rows in _blocks(path, options, [shape], is_given):
+        yield from zip(lines.tolist(), rows, strict=True)
+
+
+def _pairs(
+    rows: Iterator[Numbered], conditions: Iterator[Numbered], file: str, given: str
+) -> Iterator[Numbered]:
+    """Each row's line, with (the row, its condition's line, its condition)."""
+    for row, condition in itertools.zip_longest(rows, conditions):
+        if condition is None:
+            raise FileError(f"{given} has no row for line {row[0]} of {file}")
+        if row is None:
+            raise FileError(f"{given} has more rows than {file}, from line {condition[0]}")
+        yield row[0], (row[1], *condition)
+
+
+def _grouped(
     path: Path,
     rows: Iterable[Numbered],
     most_rows: int = _BATCH_ROWS,

@@ -10,7 +10,13 @@ import click
 from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
 from probserve_server.cli.output import note, progress, working
-from probserve_server.cli.parameters import PATH, Command, FiniteRange, devices_option
+from probserve_server.cli.parameters import (
+    PATH,
+    Command,
+    FiniteRange,
+    devices_option,
+    encoding_option,
+)
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.fit.lm.corpus import read_corpus
@@ -50,6 +56,7 @@ def _recipe_options(command: Command) -> Command:
 @click.argument("corpus", type=PATH)
 @to_option
 @click.option("--held-out", type=PATH, metavar="FILE", help="[default: every 20th sentence]")
+@encoding_option
 @click.option("--epochs", type=FiniteRange(0, min_open=True), default=5.0, help="Passes to make.")
 @click.option(
     "--preset", type=click.Choice(list(PRESETS)), default="laptop", help="Sets the sizes."
@@ -65,6 +72,7 @@ def lm(
     corpus: Path,
     to: Path,
     held_out: Path | None,
+    encoding: str | None,
     epochs: float,
     preset: str,
     weights: Literal["ema", "raw"],
@@ -81,7 +89,7 @@ def lm(
     check_destination(to)
     recipe = replace(PRESETS[preset], **{k: v for k, v in sizes.items() if v is not None})
     with working("Reading"):
-        text = read_corpus(corpus, held_out, recipe)
+        text = read_corpus(corpus, held_out, recipe, encoding)
     note(
         f"{len(text.train.ids):,} tokens to train on, {len(text.held_out.ids):,} held out, "
         f"{len(text.vocabulary.words):,} words"

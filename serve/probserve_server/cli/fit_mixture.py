@@ -17,11 +17,13 @@ from probserve_server.cli.parameters import (
     column_options,
     comma_list,
     devices_option,
+    read_options,
 )
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.errors import SetupError
 from probserve_server.fit.mixture.options import Covariance, FitOptions, parse_options
+from probserve_server.readers.options import ReadOptions
 
 if TYPE_CHECKING:
     from probserve_server.fit.mixture.dataset import Dataset
@@ -61,6 +63,7 @@ def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
 @click.option("--covariance", type=click.Choice(get_args(Covariance)), default=_DEFAULTS.covariance)
 @click.option("--rank", type=int, help="Low-rank: directions kept.  [default: columns / 4]")
 @column_options
+@read_options
 @click.option(
     "--categorical", metavar="A,B", callback=comma_list(str), help="Numbers that are categories."
 )
@@ -89,15 +92,15 @@ def mixture(
     columns: list[str] | None,
     ignore: list[str] | None,
     categorical: list[str] | None,
-    header: bool | None,
+    reading: ReadOptions,
     plot: Path | None,
     devices: list[str] | None,
     **options: Any,
 ) -> None:
     """Fit a mixture to a table, by EM.
 
-    DATA is CSV, TSV, JSON Lines, Parquet or .npy. Its numbers become Gaussian columns, and its
-    text categorical ones. Cells may be missing.
+    DATA is CSV, TSV, JSON, Excel, Parquet, Feather or .npy. Its numbers become Gaussian columns,
+    and its text categorical ones. Cells may be missing.
     """
     check_destination(to)
     settings = parse_options(options)
@@ -105,7 +108,7 @@ def mixture(
         from probserve_server.fit.mixture.dataset import read_dataset
 
         dataset = read_dataset(
-            data, settings, columns or (), ignore or (), categorical or (), header
+            data, settings, columns or (), ignore or (), categorical or (), **vars(reading)
         )
     _describe(dataset)
     with (

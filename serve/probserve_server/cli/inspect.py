@@ -7,7 +7,7 @@ import click
 
 from probserve_server.bundle import layout
 from probserve_server.bundle.reading import Bundle
-from probserve_server.cli.output import Records
+from probserve_server.cli.output import Records, say
 from probserve_server.cli.parameters import PATH
 from probserve_server.errors import FileError
 from probserve_server.importers import lm
@@ -110,9 +110,9 @@ def _list_bundles(folders: list[Path]) -> None:
     for folder in folders:
         try:
             bundle = Bundle(folder)
-            click.echo(f"{folder}: {bundle.manifest.kind}, {read_spec(bundle).summary()}")
+            say(f"{folder}: {bundle.manifest.kind}, {read_spec(bundle).summary()}")
         except FileError as error:
-            click.echo(f"{folder}: {error}")
+            say(f"{folder}: {error}")
             damaged += 1
     if damaged:
         raise FileError(f"{damaged} of {len(folders)} bundles cannot be served")
@@ -121,13 +121,13 @@ def _list_bundles(folders: list[Path]) -> None:
 def _show(facts: Mapping[str, object]) -> None:
     for name, value in facts.items():
         if value is not None and value != "":
-            click.echo(f"{name + ':':12}{value}")
+            say(f"{name + ':':12}{value}")
 
 
 def _show_shapes(
     shapes: Mapping[str, tuple[int, ...]], labels: Mapping[str, str] | None = None
 ) -> None:
-    click.echo()
+    say()
     Records("table").write(
         {
             "tensor": list(shapes),

@@ -20,6 +20,8 @@ from probserve_server.cli.sample import sample
 from probserve_server.cli.score import score
 from probserve_server.cli.serve import serve
 from probserve_server.errors import Failure
+from probserve_server.escapes import escaped
+from probserve_server.telemetry.logs import TextFormatter
 
 
 class _Group(click.Group):
@@ -27,12 +29,21 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except (Failure, probserve.Error) as failure:
-            raise click.ClickException(str(failure)) from None
+            raise _refusal(str(failure)) from None
+        except click.UsageError:
+            raise
+        except click.ClickException as refusal:
+            raise _refusal(refusal.message) from None
         except BrokenPipeError:
             raise  # Click ends quietly when a reader such as `head` has had enough.
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{where}{error.strerror or error}") from None
+            raise _refusal(f"{where}{error.strerror or error}") from None
+
+
+def _refusal(message: str) -> click.ClickException:
+    """A message may list choices on indented lines. Any other control character is a user's."""
+    return click.ClickException("\n  ".join(map(escaped, message.split("\n  "))))
 
 
 @click.group(
@@ -49,5 +60,7 @@ def main() -> None:
     """Serve trained probabilistic models over gRPC, and call them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    logging.basicConfig(format="%(message)s", stream=sys.stderr)
+    handler = logging.StreamHandler()
+    handler.setFormatter(TextFormatter())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("probserve_server").setLevel(logging.INFO)

@@ -3,7 +3,7 @@
 import click
 
 import probserve
-from probserve_server.cli.output import Records, format_option
+from probserve_server.cli.output import Records, format_option, note
 from probserve_server.cli.parameters import with_client
 
 
@@ -29,4 +29,4 @@ def models(client: probserve.Client, model: str | None, format_name: str | None)
     )
     for info in found:
         if info.error:
-            click.echo(f"{info.name}: {info.error}", err=True)
+            note(f"{info.name}: {info.error}")

@@ -3,14 +3,17 @@
 import csv
 import json
 import math
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn
+
+from probserve_server.escapes import CONTROLS, escaped
 
 format_option = click.option(
     "--format",
@@ -19,8 +22,8 @@ format_option = click.option(
     help="How to print.  [default: table on a terminal, otherwise csv]",
 )
 
-# A spreadsheet would run text that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet would run such text as a formula, and a Japanese one the full-width signs too.
+_FORMULA = re.compile("\t|[\\s\u200b\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
 def working(message: str) -> AbstractContextManager[object]:
@@ -46,7 +49,12 @@ def progress(label: str, total: float | None) -> Iterator[Callable[[float, str],
 
 def note(message: str) -> None:
     """On standard error, where it stays clear of both the results and any progress bar."""
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message), file=sys.stderr, flush=True)
+
+
+def say(line: str = "") -> None:
+    """On standard output."""
+    click.echo(escaped(line))
 
 
 class Records:
@@ -61,24 +69,25 @@ class Records:
         """Each column is an array or a list, with one entry per record. None leaves one out."""
         present = {name: cells for name, cells in columns.items() if cells is not None}
         lists = (cells if isinstance(cells, list) else cells.tolist() for cells in present.values())
+        if self._format == "csv":
+            lists = (_csv_cells(cells) for cells in lists)
         rows = list(zip(*lists, strict=True))
         header = [] if self._started else [tuple(present)]
         self._started = True
         if self._format == "jsonl":
             for row in rows:
-                print(
-                    json.dumps(
-                        dict(zip(present, map(_json_cell, row), strict=True)), ensure_ascii=False
-                    )
-                )
+                print(_json_line(dict(zip(present, map(_json_cell, row), strict=True))))
         elif self._format == "csv":
-            csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_row, header + rows))
+            csv.writer(sys.stdout, lineterminator="\n").writerows([*map(_csv_cells, header), *rows])
         elif rows:
             self._write_table(header + rows, numeric=[not isinstance(c, str) for c in rows[0]])
 
     def _write_table(self, rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
         shown = [
-            [f"{c:.6g}" if isinstance(c, float) else _printable(str(c)) for c in row]
+            [
+                f"{c:.6g}" if isinstance(c, float) else escaped(str(c)).replace("\t", " ")
+                for c in row
+            ]
             for row in rows
         ]
         self._widths = self._widths or [
@@ -93,8 +102,9 @@ class Records:
             )
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def _json_line(record: Mapping[str, Any]) -> str:
+    line = json.dumps(record, ensure_ascii=False)
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def _json_cell(cell: Any) -> Any:
@@ -102,5 +112,9 @@ def _json_cell(cell: Any) -> Any:
     return json.dumps(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
-def _csv_row(row: Iterable[Any]) -> list[Any]:
-    return [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
+def _csv_cells(cells: Sequence[Any]) -> Sequence[Any]:
+    return [_csv_text(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _csv_text(text: str) -> str:
+    return "'" * bool(_FORMULA.match(text)) + escaped(text)

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ import click
 import grpc
 
 import probserve
+from probserve_server.readers.options import ReadOptions
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
@@ -59,20 +62,54 @@ devices_option = click.option(
 )
 
 
+def _separator(_context: Any, _parameter: Any, text: str | None) -> str | None:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
+    if mark is not None and not re.fullmatch(r"[\t !#-~]", mark):
+        raise click.BadParameter(f"got {text!r}; expected one ASCII character, tab or space")
+    return mark
+
+
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Of a text file, such as cp1251.  [default: detected]"
+)
+
+
+def read_options(command: Command) -> Command:
+    """Adds the options that settle how a file is read, and passes the command `reading`."""
+
+    @encoding_option
+    @click.option(
+        "--separator",
+        metavar="MARK",
+        callback=_separator,
+        help="Between cells: a character, tab, or space for any spaces.  [default: detected]",
+    )
+    @click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a table names its columns.  [default: detected]",
+    )
+    @click.option("--sheet", metavar="NAME", help="Which of a workbook's sheets to read.")
+    @click.option(
+        "--missing",
+        metavar="A,B",
+        callback=comma_list(str),
+        help="What marks a gap besides an empty cell.  [default: NA, null, ? and the like]",
+    )
+    @functools.wraps(command)
+    def gathered(*arguments: Any, **flags: Any) -> None:
+        reading = ReadOptions(**{f.name: flags.pop(f.name) for f in fields(ReadOptions)})
+        command(*arguments, reading=reading, **flags)
+
+    return gathered
+
+
 def column_options(command: Command) -> Command:
     """Adds the options that say which of a table's columns to read."""
     names: dict[str, Any] = {"metavar": "A,B", "callback": comma_list(str)}
-    for option in (
-        click.option(
-            "--header/--no-header",
-            default=None,
-            help="Whether a text file names its columns.  [default: detected]",
-        ),
-        click.option("--ignore", help="Columns to leave out.", **names),
-        click.option("--columns", help="The columns to read.  [default: all]", **names),
-    ):
-        command = option(command)
-    return command
+    ignore = click.option("--ignore", help="Columns to leave out.", **names)
+    columns = click.option("--columns", help="The columns to read.  [default: all]", **names)
+    return columns(ignore(command))
 
 
 def with_client(command: Command) -> Command:

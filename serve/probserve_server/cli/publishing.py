@@ -7,7 +7,7 @@ import click
 
 from probserve_server.bundle import writing
 from probserve_server.bundle.writing import Draft
-from probserve_server.cli.output import working
+from probserve_server.cli.output import say, working
 from probserve_server.cli.parameters import PATH
 from probserve_server.models.base import Spec
 
@@ -28,10 +28,10 @@ def publish(read: Callable[[], Draft], model_folder: Path) -> None:
     with working("Writing"):
         folder = writing.publish(draft, model_folder)
     assert isinstance(draft.architecture, Spec)
-    click.echo(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
+    say(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
     origin = draft.provenance
     if origin.weights == "ema":
         what = "LSTM variables" if draft.kind == "lm" else "variables"
-        click.echo(f"Weights: EMA for {len(origin.averaged)} {what}, from {origin.source}")
+        say(f"Weights: EMA for {len(origin.averaged)} {what}, from {origin.source}")
     elif origin.weights:
-        click.echo(f"Weights: raw, from {origin.source}")
+        say(f"Weights: raw, from {origin.source}")

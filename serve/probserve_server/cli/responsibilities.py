@@ -5,31 +5,39 @@ from pathlib import Path
 import click
 
 import probserve
-from probserve_server.cli.batches import in_batches, read_rows, row_columns, served_version
+from probserve_server.cli.batches import read_batches, row_columns, served_version
 from probserve_server.cli.output import Records, format_option
-from probserve_server.cli.parameters import PATH, with_client
+from probserve_server.cli.parameters import PATH, read_options, with_client
 from probserve_server.errors import Unsupported
-from probserve_server.readers.text import STDIN
+from probserve_server.readers.files import STDIN
+from probserve_server.readers.options import ReadOptions
 
 
 @click.command()
 @click.argument("model")
 @click.argument("file", type=PATH, default=STDIN)
 @click.option("--impute", is_flag=True, help="Also print each row with its gaps filled.")
+@read_options
 @format_option
 @with_client
 def responsibilities(
-    client: probserve.Client, model: str, file: Path, impute: bool, format_name: str | None
+    client: probserve.Client,
+    model: str,
+    file: Path,
+    impute: bool,
+    reading: ReadOptions,
+    format_name: str | None,
 ) -> None:
     """Print how likely each of a mixture's components is, for each row of FILE.
 
-    FILE is a table: CSV, TSV, JSON Lines, Parquet or .npy. Without it, standard input is read.
+    FILE is a table: CSV, TSV, JSON, Excel, Parquet, Feather or .npy. Without it, standard input
+    is read.
     """
     model, version = served_version(client, model)
     if "responsibilities" not in version.methods:
         raise Unsupported(f"{model} is of kind {version.kind}; only a mixture has responsibilities")
     records = Records(format_name)
-    for batch in in_batches(file, read_rows(file, version.values)):
+    for batch in read_batches(file, reading, version.values):
         with batch.naming_lines():
             result = client.responsibilities(model, batch.rows, impute=impute)
         columns = {"component": result.component, "log_prob": result.log_prob}

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import probserve
-from probserve_server.cli.batches import Batch, in_batches, read_rows, row_columns, served_version
+from probserve_server.cli.batches import Batch, read_batches, row_columns, served_version
 from probserve_server.cli.output import Records, format_option
-from probserve_server.cli.parameters import PATH, with_client
+from probserve_server.cli.parameters import PATH, read_options, with_client
+from probserve_server.readers.options import ReadOptions
 
 _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 
@@ -30,6 +31,7 @@ _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 @click.option(
     "--top-p", type=float, help="Text: draw among the likeliest words that hold this much."
 )
+@read_options
 @format_option
 @with_client
 def sample(
@@ -38,6 +40,7 @@ def sample(
     file: Path | None,
     prompt: str | None,
     n: int,
+    reading: ReadOptions,
     format_name: str | None,
     **options: Any,
 ) -> None:
@@ -57,12 +60,12 @@ def sample(
     )
     draws = max(1, _CALL_SIZE // size)
     records, done = Records(format_name), 0
-    for batch in _batches(version, file, prompt, most_rows=max(1, draws // n)):
+    for batch in _batches(version, file, reading, prompt, most_rows=max(1, draws // n)):
         for first in range(0, n, draws):
             with batch.naming_lines():
                 result = client.sample(
                     model,
-                    batch.rows or None,
+                    batch.rows if batch.lines else None,
                     n=min(draws, n - first),
                     row_offset=done,
                     draw_offset=first,
@@ -73,17 +76,21 @@ def sample(
 
 
 def _batches(
-    version: probserve.VersionInfo, file: Path | None, prompt: str | None, most_rows: int
+    version: probserve.VersionInfo,
+    file: Path | None,
+    reading: ReadOptions,
+    prompt: str | None,
+    most_rows: int,
 ) -> Iterable[Batch]:
     if file is None:
         if version.kind == "policy" and prompt is None:
             raise click.UsageError(
                 "a policy needs observations: give a FILE, or - for standard input"
             )
-        return [Batch("--prompt", [1], [] if prompt is None else [prompt])]
+        return [Batch("", [], []) if prompt is None else Batch("--prompt", [1], [prompt])]
     if prompt is not None:
         raise click.UsageError("give FILE or --prompt, not both")
-    return in_batches(file, read_rows(file, version.given, is_given=True), most_rows)
+    return read_batches(file, reading, version.given, is_given=True, most_rows=most_rows)
 
 
 def _columns(version: probserve.VersionInfo, result: probserve.SampleResult) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from probserve_server.models.table import storage
 from probserve_server.models.table.spec import STRING, VALUES, TableSpec
 from probserve_server.readers import cells as arrow
 from probserve_server.readers.arrays import is_zip, read_npz
-from probserve_server.readers.columns import Choice, Column, place_of, read_columns
-from probserve_server.readers.sheets import open_sheet
+from probserve_server.readers.columns import Choice, Column, read_columns
+from probserve_server.readers.formats import open_sheet
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.sheet import places_of
 
 _log = logging.getLogger(__name__)
 
@@ -29,16 +32,20 @@ Arrays = dict[str, Array]
 
 
 def import_table(
-    source: Path, key: str | None, choice: Choice, stacks: dict[str, list[str]]
+    source: Path,
+    key: str | None,
+    choice: Choice,
+    stacks: dict[str, list[str]],
+    options: ReadOptions,
 ) -> Draft:
     """Each of `stacks` is a new array, [rows, columns], that takes the place of its columns."""
     keys = [key] if key else []
     choice = replace(choice, keys=keys, columns=choice.columns and [*choice.columns, *keys])
-    format_name, arrays, values = _read(source, choice)
+    format_name, arrays, values = _read(source, choice, options)
     arrays = {name: _storable(f"{source}: {name}", array) for name, array in arrays.items()}
     if key is not None:
-        key = list(arrays)[place_of(key, list(arrays), str(source))]
-    arrays = _with_stacks(arrays, stacks, key, str(source))
+        (key,) = _as_spelled([key], arrays, source)
+    arrays = _with_stacks(arrays, stacks, key, source)
     described = [
         {"name": name, "dtype": STRING if a.dtype == object else a.dtype.name, "shape": a.shape}
         for name, a in arrays.items()
@@ -55,27 +62,28 @@ def import_table(
     return Draft("table", spec, origin, tensors, assets)
 
 
-def _read(source: Path, choice: Choice) -> tuple[str, Arrays, dict[str, Any]]:
+def _read(source: Path, choice: Choice, options: ReadOptions) -> tuple[str, Arrays, dict[str, Any]]:
     """The format's name, the arrays and the plain values."""
     if varfeeder.is_varfeeder(source):
         arrays, values = varfeeder.read_varfeeder(source)
-        return "varfeeder", _chosen(arrays, choice, source), values
+        return "varfeeder", _chosen(arrays, choice, options, source), values
     if source.is_file() and is_zip(source) and (arrays := read_npz(source)):
-        return "npz", _chosen(arrays, choice, source), {}
-    with open_sheet(source) as sheet:
+        return "npz", _chosen(arrays, choice, options, source), {}
+    with open_sheet(source, options) as sheet:
         columns = read_columns(sheet, choice)
     return "table", {c.name: _from_arrow(c, sheet.name) for c in columns}, dict(sheet.values)
 
 
-def _chosen(arrays: Arrays, choice: Choice, source: Path) -> Arrays:
-    if choice.text or choice.header is not None:
-        raise FileError(f"--text and --header are for text files; {source} has typed arrays")
+def _chosen(arrays: Arrays, choice: Choice, options: ReadOptions, source: Path) -> Arrays:
+    if choice.text or options != ReadOptions():
+        raise FileError(f"--text, --header and the like are for tables; {source} has typed arrays")
+    wanted, ignored = (_as_spelled(n, arrays, source) for n in (choice.columns, choice.ignore))
+    return {name: arrays[name] for name in wanted or arrays if name not in ignored}
+
+
+def _as_spelled(wanted: Sequence[str], arrays: Arrays, source: Path) -> list[str]:
     names = list(arrays)
-    wanted, ignored = (
-        [name if name in arrays else names[place_of(name, names, str(source))] for name in listed]
-        for listed in (choice.columns, choice.ignore)
-    )
-    return {name: arrays[name] for name in wanted or names if name not in ignored}
+    return [names[place] for place in places_of(wanted, names, str(source))]
 
 
 def _from_arrow(column: Column, source: str) -> Array:
@@ -119,11 +127,11 @@ def _storable(what: str, array: Array) -> Array:
 
 
 def _with_stacks(
-    arrays: Arrays, stacks: dict[str, list[str]], key: str | None, source: str
+    arrays: Arrays, stacks: dict[str, list[str]], key: str | None, source: Path
 ) -> Arrays:
-    names, stacked, used = list(arrays), {}, set()
+    stacked, used = {}, set()
     for name, members in stacks.items():
-        members = [names[place_of(member, names, source)] for member in members]
+        members = _as_spelled(members, arrays, source)
         parts = [arrays[member] for member in members]
         for member, part in zip(members, parts, strict=True):
             if part.dtype.kind not in "fiub" or part.shape != parts[0].shape[:1]:

@@ -1,14 +1,15 @@
 """What the engine needs from a model: a call's cost, a job for it, and steps that advance jobs."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from probserve_server.bundle.manifest import Record
 from probserve_server.errors import Failure
+from probserve_server.models import names
 from probserve_server.models.calls import Call, Outputs
 from probserve_server.models.drift import DriftMonitor
 
@@ -22,15 +23,27 @@ class ColumnShape:
     categories: int = 0
     labels: tuple[str, ...] = ()
 
-    @cached_property
-    def codes(self) -> dict[str, float]:
-        return {label: float(code) for code, label in enumerate(self.labels)}
+    def code(self, label: str) -> int | None:
+        """The category that `label` spells. If no label is a number, a whole number is a code."""
+        if (code := self._exact.get(label)) is not None:
+            return code
+        key = names.fold(label)
+        if isinstance(key, Decimal) and not self.has_numbers:
+            return int(key) if 0 <= key < self.categories and key == int(key) else None
+        return self._folded.get(key)
 
     @cached_property
-    def numeric_codes(self) -> dict[float, float]:
-        """For labels that are numbers. If it has any, a number in the column is a label."""
-        numeric = (label for label in self.labels if re.fullmatch(r"[+-]?\d+(\.\d*)?", label))
-        return {float(label): self.codes[label] for label in numeric}
+    def has_numbers(self) -> bool:
+        """Whether any label is a number, so that a number in the column is a label."""
+        return any(isinstance(names.fold(label), Decimal) for label in self.labels)
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {label: code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def _folded(self) -> dict[Hashable, int]:
+        return names.folded_places(self.labels)
 
     @property
     def expected(self) -> str:

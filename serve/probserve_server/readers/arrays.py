@@ -9,14 +9,16 @@ import numpy as np
 
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array
-from probserve_server.readers.text import open_binary
 
 NUMPY_ERRORS = (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 def is_zip(path: Path) -> bool:
-    with open_binary(path) as file:
-        return file.read(2) == b"PK"
+    try:
+        with path.open("rb") as file:
+            return file.read(2) == b"PK"
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_npz(path: Path, *names: str) -> dict[str, Array]:

@@ -1,69 +1,165 @@
-"""The rows of a delimited file, whatever its separator."""
+"""Delimited text. Arrow splits each block of lines, and Python's `csv` any that Arrow cannot.
+
+Arrow knows no line numbers, padded quotes or comments, so a block is taken from it only if every
+line came out as one row of the right length.
+"""
 
 import csv
 import itertools
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from probserve_server.errors import FileError
-from probserve_server.readers.spellings import is_missing, is_number
+from probserve_server.models.base import ColumnShape
+from probserve_server.readers import sheet, spellings
+from probserve_server.readers.cells import Cells, without
+from probserve_server.readers.header import find_header
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.sheet import Chunk, Row, Sheet
+from probserve_server.readers.text import Text
 
-Row = tuple[int, list[str]]
-"""A line number, and that line's cells with their padding removed."""
-
-SAMPLE_LINES = 200
+BLOCK_CHARACTERS = 1 << 22
 
 
-def split_rows(lines: Iterator[str], name: str, width: int) -> Iterator[Row]:
-    """Every line that is not blank. `width` is the number of columns wanted, or 0 if unknown."""
-    sample = list(itertools.islice(lines, SAMPLE_LINES))
-    if sample and re.fullmatch(r"sep=.", sample[0]):  # Excel's own hint.
-        separator, sample[0] = sample[0][-1], ""
-    else:
-        separator = _separator(sample, width)
+def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
+    text.rewind()
+    head = text.read(1 << 18).split("\n")[:1000]
+    hint = re.fullmatch("sep=([!#-~\t])", head[0])  # Excel's own.
+    separator = options.separator or (hint[1] if hint else _find_separator(head, len(model)))
+    lines = itertools.islice(text.lines(), bool(hint), None)
+    rows = _split(lines, range(1 + bool(hint), sys.maxsize), separator, text.name)
+    headings, start = find_header(rows, text.name, "line", options.header, model)
+
+    def read(places: list[int]) -> Iterator[Chunk]:
+        chunks = _chunks(text, separator, start, len(headings))
+        return sheet.select(sheet.without_empty_rows(chunks, text.name, "line"), places)
+
+    return Sheet(text.name, headings, read, "line", missing=spellings.MISSING)
+
+
+def _chunks(text: Text, separator: str, start: int, width: int) -> Iterator[Chunk]:
+    text.rewind()
+    while text.next_line < start and text.read():
+        pass
+    first = text.next_line
+    while block := text.read(BLOCK_CHARACTERS):
+        body = block.rstrip("\n")
+        numbers = range(first, text.next_line - (len(block) - len(body)) + bool(body))
+        if columns := _split_by_arrow(body, len(numbers), separator, width):
+            yield Chunk(np.arange(numbers.start, numbers.stop), columns)
+        else:
+            # A quoted cell may run on past the block.
+            lines = itertools.chain(block[:-1].split("\n"), (x[:-1] for x in iter(text.read, "")))
+            rows = _split(lines, numbers, separator, text.name)
+            filled = ((n, [""] * width if _is_void(cells, width) else cells) for n, cells in rows)
+            yield from sheet.chunks_of(filled, width, f"{text.name}: line")
+        first = text.next_line
+
+
+def _is_void(cells: list[str], width: int) -> bool:
+    """Whether the line is empty or a comment."""
+    return not any(cells) or (len(cells) != width and bool(re.match("#( |$)", cells[0])))
+
+
+def _split_by_arrow(block: str, lines: int, separator: str, width: int) -> list[Cells] | None:
+    has_quotes = '"' in block
+    if (has_quotes and ' "' in block) or (separator == " " and "\t" in block):
+        return None
+    as_text = {f"f{place}": pa.string() for place in range(width)}
+    try:
+        # The blank line at the end comes out as a row, unless a quote is still open.
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block.encode() + b"\n\n"),
+            pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 19),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=as_text, null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = table[:lines].columns
+    if len(table) != lines + 1 or len(columns) < width:
+        return None
+    if any(cells.null_count < lines for cells in columns[width:]):
+        return None
+    if separator == " " and any(cells.null_count for cells in columns):
+        return None
+    return [_trimmed(cells) for cells in columns[:width]]
+
+
+def _trimmed(cells: Cells) -> Cells:
+    # As int8, every byte of every kind of space is at most 32. Most columns have none.
+    contents = (np.frombuffer(piece.buffers()[2] or b"", np.int8) for piece in cells.chunks)
+    if all(content.min(initial=127) > 32 for content in contents):
+        return cells
+    return without(pc.utf8_trim_whitespace(cells), [""])
+
+
+def _split(lines: Iterable[str], numbers: range, separator: str, name: str) -> Iterator[Row]:
+    """The rows that start on these numbers, the first of which is that of the first line."""
     record: list[str] = []
 
     def recorded() -> Iterator[str]:
-        for line in itertools.chain(sample, lines):
-            record.append(line.strip(" ") + "\n")
+        for line in lines:
+            record.append(_unpadded(line, separator) + "\n")
             yield record[-1]
 
     reader = csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
+    number = numbers.start
     try:
-        for cells in reader:
-            if len(record) > 1:
-                _check_quotes(record, separator)
+        while number in numbers and (cells := next(reader, None)) is not None:
+            # A stray quote would swallow the rows after it.
+            if len(record) > 1 or (cells and cells[-1].endswith("\n")):
+                tight = (re.sub(f'" +(?={re.escape(separator)})', '"', line) for line in record)
+                next(csv.reader(tight, delimiter=separator, skipinitialspace=True, strict=True))
+            yield number, [cell.strip() for cell in cells]
+            number += len(record)
             record.clear()
-            if cells:
-                yield reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
-        first = reader.line_num - len(record) + 1
-        cause = "a quote opens and is not closed" if len(record) > 1 else error
-        raise FileError(f"{name}: line {first}: {cause}") from None
+        cause = "a quote opens and is not closed" if '"' in record[0] else error
+        raise FileError(f"{name}: line {number}: {cause}") from None
 
 
-def _check_quotes(record: list[str], separator: str) -> None:
-    """Raises csv.Error for a stray quote, which would swallow the rows after it."""
-    unpadded = (re.sub(rf'" +(?={re.escape(separator)})', '"', line) for line in record)
-    next(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True))
+def _unpadded(line: str, separator: str) -> str:
+    return (line.replace("\t", " ") if separator == " " else line).strip(" ")
 
 
-def _separator(sample: list[str], width: int) -> str:
+def _find_separator(head: list[str], width: int) -> str:
     """The one that splits most lines alike. Commas come late, since they may be decimal."""
-    lines = [line.strip(" ")[:100_000] for line in sample if line.strip()]
+    lines = [line[:100_000] for line in head if line.strip()]
+    lines = [line for line in lines if not line.startswith("#")] or lines
     # A single heading above numbers such as 1,5 shows that the comma is decimal.
-    is_one_column = len(lines) > 1 and re.fullmatch(r"[^\W\d][^,]*", lines[0]) is not None
-    if not width and is_one_column and all(is_number(x) or is_missing(x) for x in lines[1:]):
+    is_headed = not width and len(lines) > 1 and re.fullmatch(r"[^\W\d][^,]*", lines[0])
+    if is_headed and all(spellings.is_number(x) or spellings.is_missing(x) for x in lines[1:]):
         return ";"
-    for offers in ("\t;|,", " "):
-        counts = {separator: _lines_split_alike(lines, separator) for separator in offers}
-        best = max(counts, key=counts.__getitem__)
-        if counts[best] and 2 * counts[best] >= len(lines):
-            return best
+    splits = {separator: _commonest_split(lines, separator) for separator in "\t;|, "}
+    best = max("\t;|,", key=lambda separator: splits[separator][0])
+    (alike, cells), (alike_by_spaces, cells_by_spaces) = splits[best], splits[" "]
+    # Columns that were lined up by eye mix tabs with spaces, or double them.
+    is_tidier = alike_by_spaces > alike and cells_by_spaces == cells
+    is_finer = alike_by_spaces >= alike and all(re.search(r"\d  +-?\d", x) for x in lines[-9:])
+    if 2 * alike >= len(lines) > 0 and not (best == "\t" and (is_tidier or is_finer)):
+        return best
+    if 2 * alike_by_spaces >= len(lines) > 0:
+        return " "
     return ";" if width == 1 else ","
 
 
-def _lines_split_alike(lines: list[str], separator: str) -> int:
-    rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines)
-    return sum(count for fields, count in Counter(map(len, rows)).most_common(1) if fields > 1)
+def _commonest_split(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many lines have the commonest number of cells, and that number, unless it is one."""
+    rows = (
+        next(csv.reader([_unpadded(line, separator)], delimiter=separator, skipinitialspace=True))
+        for line in lines
+    )
+    counts = Counter(map(len, rows)).most_common(1)
+    return next(((count, cells) for cells, count in counts if cells > 1), (0, 0))

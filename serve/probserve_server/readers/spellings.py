@@ -1,23 +1,33 @@
 """How people write numbers and missing cells."""
 
 import re
+from itertools import product
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "--", ".")
+DUMPED_NULL = "\\N"
+"""What PostgreSQL, MySQL and Hive write for a gap. It is never a word."""
+MISSING = frozenset(
+    "".join(letters)
+    for word in "na n/a #n/a <na> nan -nan nat null (null) none ? - -- .".split()  # noqa: SIM905
+    for letters in product(*zip(word, word.upper(), strict=True))
+) | {DUMPED_NULL}
+
 _SIGN = "[-+\N{MINUS SIGN}]?"
-_WITH_UNIT = "[0-9]+([.,][0-9]+ ?| )[a-zA-Z°µ/]{1,4}"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-_GROUPED = f"[0-9][0-9.,'\N{RIGHT SINGLE QUOTATION MARK}{_SPACES}]*"
-NUMBER = f"{_SIGN}([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE]{_SIGN}[0-9]+)?"
+_DECIMALS = "([.,][0-9]*)?"
+_THOUSANDS = f"[.,'\N{RIGHT SINGLE QUOTATION MARK}{_SPACES}]"
+_GROUPED = f"[0-9]{{1,3}}((,[0-9]{{2}})*,[0-9]{{3}}|({_THOUSANDS}[0-9]{{3}})+)"
+UNIT = " ?[a-zA-Z°µ/]{1,4}"
+NUMBER = f"{_SIGN}([0-9]+{_DECIMALS}|[.,][0-9]+)([eE]{_SIGN}[0-9]+)?"
 MAYBE_THOUSANDS = _SIGN + "[1-9][0-9]{0,2}[.,][0-9]{3}"
 NEARLY_A_NUMBER = (
-    f"{NUMBER}|{_SIGN}{_WITH_UNIT}|"
-    f"{_SIGN}[(<>~$€£¥{_SPACES}]*{_SIGN}({_GROUPED}|(?i:inf|infinity))[-%$€£¥){_SPACES}]*"
+    f"{NUMBER}|{_SIGN}[0-9]+[.,][0-9]+{UNIT}|{_SIGN}[(<>~$€£¥{_SPACES}]*{_SIGN}"
+    f"(([0-9]+|{_GROUPED}){_DECIMALS}|(?i:inf|infinity))[-%$€£¥){_SPACES}]*"
 )
-"""What was meant as a number, with a currency, a thousands mark or the like."""
+"""A measurement, perhaps with a currency or thousands mark. `03.02.2024` and `15 min` are not."""
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in MISSING
+    return not cell or cell in MISSING
 
 
 def is_number(cell: str) -> bool:
@@ -25,4 +35,4 @@ def is_number(cell: str) -> bool:
 
 
 def is_nearly_a_number(cell: str) -> bool:
-    return re.fullmatch(NEARLY_A_NUMBER, cell) is not None
+    return len(cell) < 400 and re.fullmatch(NEARLY_A_NUMBER, cell) is not None

@@ -1,107 +1,87 @@
 """Text in any usual encoding, with any line endings."""
 
-import codecs
 import io
 import json
 import logging
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from probserve_server.errors import FileError
+import chardet
 
-STDIN = Path("-")
+from probserve_server.errors import FileError
+from probserve_server.readers.files import display_name, open_binary
 
 _log = logging.getLogger(__name__)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+_BLOCK = 1 << 16
+# The fewer encodings it may choose from, the more often chardet is right on a small file.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932", "gb18030"),
 )
 
 
-def display_name(path: Path) -> str:
-    return "standard input" if path == STDIN else str(path)
+class Text:
+    r"""A file's whole lines, each ending in `\n` however it was saved."""
+
+    def __init__(self, file: BinaryIO, name: str, encoding: str | None) -> None:
+        self.name, self.next_line = name, 1
+        try:
+            self._file = io.TextIOWrapper(file, encoding or _detect_encoding(file, name))
+        except LookupError:
+            raise FileError(f"encoding: got {encoding!r}; expected one such as cp1251") from None
+
+    def rewind(self) -> None:
+        self._file.seek(0)
+        self.next_line = 1
+
+    def read(self, size: int = 0) -> str:
+        """`size` characters, and the rest of that line. Empty at the end."""
+        try:
+            block = self._file.read(size) + self._file.readline()
+        except UnicodeError:
+            raise self._refusal("\ufffd", f"is not {self._file.encoding} text") from None
+        if "\0" in block:
+            raise self._refusal("\0", "holds a zero byte, so it may not be text")
+        if block and not block.endswith("\n"):
+            block += "\n"
+        self.next_line += block.count("\n")
+        # Files that were joined carry a byte-order mark in the middle.
+        return block.replace("\ufeff", "")
+
+    def lines(self) -> Iterator[str]:
+        """From the start, without their endings."""
+        self.rewind()
+        while block := self.read(_BLOCK):
+            yield from block[:-1].split("\n")
+
+    def _refusal(self, character: str, cause: str) -> FileError:
+        self.rewind()
+        self._file.reconfigure(errors="replace")
+        number = next((n for n, line in enumerate(self._file, 1) if character in line), 1)
+        return FileError(f"{self.name}: line {number} {cause}; --encoding can name another")
 
 
-@contextmanager
-def open_binary(path: Path) -> Iterator[BinaryIO]:
-    """The file, or standard input for `-`. A pipe is copied first, so that it can be read twice."""
-    try:
-        file = sys.stdin.buffer if path == STDIN else path.open("rb")
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from None
-    with file:
-        if file.seekable() and not file.tell():
-            yield file
-            return
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(file, copy)
-            copy.seek(0)
-            yield copy
-
-
-def decode_lines(file: BinaryIO, name: str) -> Iterator[str]:
-    """The lines of a file that is at its start, without their endings."""
-    encoding = _encoding(file, name)
-    file.seek(0)
-    number = 0
-    try:
-        for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):
-            if "\0" in line:
-                raise FileError(f"{name} is not a text file: line {number} holds a zero byte")
-            # Files that were joined carry a byte-order mark in the middle.
-            yield line.removesuffix("\n").lstrip("\ufeff")
-    except UnicodeError:
-        raise FileError(
-            f"{name} is not {encoding} text after line {number}; save it as UTF-8"
-        ) from None
-
-
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     with open_binary(path) as file:
-        yield from decode_lines(file, display_name(path))
+        yield from Text(file, display_name(path), encoding).lines()
 
 
 def read_json(path: Path) -> Any:
-    return parse_json("\n".join(read_lines(path)), display_name(path))
-
-
-def parse_json(text: str, where: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads("\n".join(read_lines(path)))
     except (ValueError, RecursionError) as error:
-        raise FileError(f"{where} is not valid JSON: {error}") from None
+        raise FileError(f"{display_name(path)} is not valid JSON: {error}") from None
 
 
-def _encoding(file: BinaryIO, name: str) -> str:
-    head = file.read(4096)
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by its zero bytes, which all fall on one side.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 > 10 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
+def _detect_encoding(file: BinaryIO, name: str) -> str:
+    """From the first stretch of the file that is more than plain ASCII."""
+    blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+    telling = next((block for block in blocks if not block.isascii() or 0 in block), b"")
+    if 0 not in telling:  # Lines of ASCII would drown the few that tell.
+        telling = b"".join(line for line in telling.splitlines(True) if not line.isascii())
+    found = chardet.detect(telling, include_encodings=_ENCODINGS, compat_names=False)
     file.seek(0)
-    lines_that_prove_utf8, first_bad = 0, None
-    for number, line in enumerate(file, 1):
-        if not line.isascii():
-            try:
-                line.decode()
-                lines_that_prove_utf8 += 1
-            except UnicodeDecodeError:
-                first_bad = first_bad or number
-    if first_bad is None:
-        return "utf-8"
-    if lines_that_prove_utf8:
-        raise FileError(f"{name}: line {first_bad} is not UTF-8, though other lines are")
-    if 0 not in head:
-        _log.warning("%s is not UTF-8 (line %d); reading it as Windows-1252", name, first_bad)
-    return "cp1252"
+    if not (encoding := found["encoding"] or "utf-8").startswith("utf"):
+        _log.warning("%s is not UTF-8, so it is read as %s; --encoding settles it", name, encoding)
+    return encoding

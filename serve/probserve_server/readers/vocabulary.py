@@ -7,10 +7,10 @@ from probserve_server.models.lm.vocabulary import Vocabulary
 from probserve_server.readers.text import read_lines
 
 
-def read_vocabulary(path: Path, size: int) -> Vocabulary:
+def read_vocabulary(path: Path, size: int, encoding: str | None = None) -> Vocabulary:
     """Blank lines are passed over. Were one meant as a word, the size would show it."""
     words = []
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         fields = line.split()
         if len(fields) > 2 or (len(fields) == 2 and not _is_count(fields[1])):
             raise FileError(

@@ -5,7 +5,16 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from probserve_server.escapes import escaped
+
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class TextFormatter(logging.Formatter):
+    """A message may quote a user's file, so it keeps to one line and cannot steer a terminal."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return escaped(super().formatMessage(record))
 
 
 class _JsonFormatter(logging.Formatter):
@@ -25,7 +34,7 @@ def configure(log_format: str = "auto", level: str = "info") -> None:
     """`log_format` is "text", "json" or "auto". A record's `extra` fields show in JSON."""
     handler = logging.StreamHandler()
     if log_format == "text" or (log_format == "auto" and sys.stderr.isatty()):
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%X"))
+        handler.setFormatter(TextFormatter("%(asctime)s %(levelname)-7s %(message)s", "%X"))
     else:
         handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

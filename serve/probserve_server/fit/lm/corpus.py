@@ -4,7 +4,7 @@ import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,19 @@ import numpy as np
 from probserve_server.errors import FileError
 from probserve_server.fit.lm.recipe import Recipe
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
-from probserve_server.readers.text import display_name, read_lines
+from probserve_server.models.lm.vocabulary import (
+    BOUNDARY,
+    ENDS,
+    STARTS,
+    UNKNOWN,
+    UNKNOWNS,
+    Vocabulary,
+)
+from probserve_server.readers.files import display_name
+from probserve_server.readers.text import read_lines
 
+_MARKS = STARTS | ENDS
+_SPECIAL = _MARKS | UNKNOWNS
 _HELD_OUT_EVERY = 20
 _MOST_HELD_OUT = 2000
 _BLOCK = 1 << 16  # Sentences that are gathered at once, since each token needs an index.
@@ -51,13 +61,15 @@ class Corpus:
     held_out: Sentences
 
 
-def read_corpus(source: Path, held_out: Path | None, recipe: Recipe) -> Corpus:
+def read_corpus(
+    source: Path, held_out: Path | None, recipe: Recipe, encoding: str | None = None
+) -> Corpus:
     """Without `held_out`, every twentieth sentence is kept out of training, up to 2,000."""
     seen: dict[str, int] = defaultdict(count().__next__)
     specials = [seen[BOUNDARY], seen[UNKNOWN]]
-    train = _read(source, seen)
+    train = _read(source, seen, encoding)
     if held_out is not None:
-        test = _read(held_out, seen)
+        test = _read(held_out, seen, encoding)
     elif len(train.ends) < _HELD_OUT_EVERY:
         raise FileError(
             f"{display_name(source)} has {len(train.ends)} lines; expected one sentence a line, "
@@ -77,10 +89,10 @@ def read_corpus(source: Path, held_out: Path | None, recipe: Recipe) -> Corpus:
     return Corpus(vocabulary, *(Sentences(renumbered[s.ids], s.ends) for s in (train, test)))
 
 
-def _read(source: Path, seen: dict[str, int]) -> Sentences:
+def _read(source: Path, seen: dict[str, int], encoding: str | None) -> Sentences:
     ids, ends = array.array("i"), array.array("q")
-    for line in _lines(source):
-        if words := line.split():
+    for line in _lines(source, encoding):
+        for words in _sentences(line.split()):
             ids.extend(map(seen.__getitem__, [*words, BOUNDARY]))
             ends.append(len(ids))
     if not ends:
@@ -88,12 +100,20 @@ def _read(source: Path, seen: dict[str, int]) -> Sentences:
     return Sentences(np.asarray(ids), np.asarray(ends))
 
 
-def _lines(source: Path) -> Iterator[str]:
+def _lines(source: Path, encoding: str | None) -> Iterator[str]:
     files = [source]
     if source.is_dir():
         files = sorted(path for path in source.iterdir() if not path.name.startswith("."))
     for path in files:
-        yield from read_lines(path)
+        yield from read_lines(path, encoding)
+
+
+def _sentences(words: list[str]) -> list[list[str]]:
+    """A line's words, cut at any sentence marks, and with one spelling of the unknown word."""
+    if _SPECIAL.isdisjoint(words):
+        return [words] if words else []
+    runs = (run for is_mark, run in groupby(words, _MARKS.__contains__) if not is_mark)
+    return [[UNKNOWN if word in UNKNOWNS else word for word in run] for run in runs]
 
 
 def _commonest(counts: Array, specials: Sequence[int], recipe: Recipe) -> Array:

@@ -3,8 +3,8 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -19,10 +19,14 @@ from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec, GaussianSpec
+from probserve_server.models.names import fold
 from probserve_server.readers import cells as arrow
 from probserve_server.readers.columns import Choice, Column, read_columns
-from probserve_server.readers.header import plain
-from probserve_server.readers.sheets import FrameSheet, Sheet, open_sheet
+from probserve_server.readers.formats import open_sheet
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.sheet import Sheet, places_of
+from probserve_server.readers.spellings import UNIT
+from probserve_server.readers.typed import frame_sheet
 
 _log = logging.getLogger(__name__)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|key|no|nr)|index|row|unnamed.*)|.*[a-z](Id|ID)")
@@ -53,20 +57,20 @@ def read_dataset(
     columns: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    header: bool | None = None,
+    **reading: Any,
 ) -> Dataset:
     """`data` is a file's path, a data frame, a mapping of columns or an array [rows, columns].
 
     Numbers make one Gaussian factor, and the other columns follow it as a categorical one.
+    `reading` is the fields of `ReadOptions`.
     """
     columns, ignore, categorical = map(_names, (columns, ignore, categorical))
-    choice = Choice(columns, ignore, categorical, header=header, text_flag="--categorical")
-    is_file = isinstance(data, str | PathLike)
-    with open_sheet(Path(data)) if is_file else nullcontext(_in_memory(data)) as sheet:
+    choice = Choice(columns, ignore, categorical, text_flag="--categorical")
+    with _opened(data, ReadOptions(**reading)) as sheet:
         found = read_columns(sheet, choice)
-    read = {c.name: _read(c, sheet.name, plain(c.name) in map(plain, categorical)) for c in found}
-    named = set(map(plain, [*columns, *categorical]))
-    kept = [c.name for c in found if _is_wanted(c, *read[c.name], plain(c.name) in named)]
+    chosen, labelled = (places_of(n, sheet.names, sheet.name) for n in (columns, categorical))
+    read = {c.name: _read(c, sheet.name, c.place in labelled) for c in found}
+    kept = [c.name for c in found if _is_wanted(c, *read[c.name], sheet, chosen + labelled)]
     if not kept:
         raise FileError(f"{sheet.name}: no column is left to fit")
     labels = {name: read[name][1] for name in kept if read[name][1]}
@@ -75,7 +79,7 @@ def read_dataset(
     if labels:
         factors.append(CategoricalSpec(categories=tuple(map(len, labels.values()))))
     # Without names, a row of the model must be a whole row of the data, in the same order.
-    has_names = columns or ignore or len(reals) < len(found) or any(c.is_named for c in found)
+    has_names = columns or ignore or len(reals) < len(found) or any(sheet.headings)
     order = (*reals, *labels)
     cells = np.stack([read.pop(name)[0] for name in order], axis=1)
     return Dataset(cells, tuple(factors), order if has_names else None, labels)
@@ -89,17 +93,23 @@ def _read(column: Column, source: str, is_categorical: bool) -> tuple[Array, tup
     """Its numbers or codes, and its labels if it has any."""
     try:
         if arrow.is_numeric(column.cells) and not is_categorical:
-            return arrow.Numbers(()).read(column.cells), ()
+            return arrow.Numbers().read(column.cells), ()
         return _codes(column)
     except arrow.BadCell as bad:
         where = f"{source}: row {bad.row + 1}, column {column.name}"
         raise FileError(f"{where}: {bad}; mend it, or leave it out with --ignore") from None
 
 
+def _opened(data: Any, options: ReadOptions) -> AbstractContextManager[Sheet]:
+    if isinstance(data, str | PathLike):
+        return open_sheet(Path(data), options)
+    return nullcontext(_in_memory(data).with_missing(options.missing))
+
+
 def _in_memory(data: Any) -> Sheet:
     try:
         if isinstance(data, pa.Table):
-            return FrameSheet(data, "the data")
+            return frame_sheet(data, "the data")
         if hasattr(data, "items") and getattr(data, "ndim", 2) == 2:
             names, columns = map(list, zip(*((str(n), c) for n, c in data.items()), strict=True))
         elif hasattr(data, "columns"):
@@ -111,7 +121,7 @@ def _in_memory(data: Any) -> Sheet:
             columns = list(array.T if array.ndim == 2 else array[None])
             names = [""] * len(columns)
         table = pa.table(list(map(_as_arrow, names, columns)), names)
-        return FrameSheet(table, "the data")
+        return frame_sheet(table, "the data")
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InvalidInput(
             f"data: expected a path, a data frame, named columns or rows of numbers ({error})"
@@ -129,51 +139,63 @@ def _as_arrow(name: str, cells: Any) -> arrow.Cells:
 def _codes(column: Column) -> tuple[Array, tuple[str, ...]]:
     """Each cell's place among the sorted labels, and those labels."""
     cells = arrow.as_text(column.cells)
-    cells = pc.if_else(pc.is_in(cells, pa.array(["", "nan"], cells.type)), None, cells)
-    labels = sorted(pc.unique(cells).drop_null().to_pylist())
+    cells = arrow.without(cells, ["", "nan"] if arrow.is_numeric(column.cells) else [""])
+    spellings = pc.unique(cells).drop_null()
+    meant = list(map(_label, spellings.to_pylist()))
+    labels = sorted(set(meant))
     with suppress(ValueError):
         labels = sorted(labels, key=float)
     _warn_of_lookalikes(column.name, labels)
-    codes = pc.index_in(cells, pa.array(labels, cells.type))
-    return np.asarray(codes.cast(pa.float64())), tuple(labels)
+    codes = pc.index_in(pa.array(meant, pa.string()), pa.array(labels, pa.string()))
+    return np.asarray(codes.take(pc.index_in(cells, spellings)).cast(pa.float64())), tuple(labels)
+
+
+def _label(spelling: str) -> str:
+    """One spelling for what programs, not people, write in two ways: `1.0`, and loose accents."""
+    whole = re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", spelling)
+    return whole[1] if whole else unicodedata.normalize("NFC", spelling)
 
 
 def _warn_of_lookalikes(name: str, labels: list[str]) -> None:
-    seen: dict[str, str] = {}
+    seen: dict[Hashable, str] = {}
     for label in labels:
         bare = "".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        if (other := seen.setdefault(bare, label)) != label:
+        if (other := seen.setdefault(fold(bare), label)) != label:
             _log.warning("column %s: %a and %a look alike, but stay apart", name, other, label)
             return
 
 
-def _is_wanted(column: Column, cells: Array, labels: Sequence[str], is_named: bool) -> bool:
-    """Says what is odd about a column. One that the user named is kept, unless it is empty."""
-    known = cells[~np.isnan(cells)]
+def _is_wanted(
+    column: Column, cells: Array, labels: Sequence[str], sheet: Sheet, named: list[int]
+) -> bool:
+    """Says what is odd about a column. One that the user `named` is kept, unless it is empty."""
+    known, name = cells[~np.isnan(cells)], column.name
     if not len(known):
-        _log.warning("left out column %s, which is empty", column.name)
+        _log.warning("left out column %s, which is empty", name)
         return False
-    if _looks_like_an_id(column, known, labels):
-        if is_named:
-            _log.warning("column %s looks like an id; --ignore would leave it out", column.name)
+    if labels and all(re.fullmatch(f"-?[0-9.,]+{UNIT}", label) for label in labels):
+        _log.warning("column %s has units, as in %r, so it is not read as numbers", name, labels[0])
+    is_index = column.place in sheet.row_names
+    if is_index or _looks_like_an_id(name, bool(sheet.headings[column.place]), known, labels):
+        what = "the rows' index" if is_index else "an id"
+        if column.place in named:
+            _log.warning("column %s looks like %s; --ignore would leave it out", name, what)
         else:
-            _log.warning(
-                "left out column %s, which looks like an id; --columns keeps it", column.name
-            )
-        return is_named
+            _log.warning("left out column %s, which looks like %s; --columns keeps it", name, what)
+        return column.place in named
     if not labels and ((known == known.min()) | (known == known.max())).all():
-        _log.warning("column %s has at most two values, so it may suit --categorical", column.name)
+        _log.warning("column %s has at most two values, so it may suit --categorical", name)
     return True
 
 
-def _looks_like_an_id(column: Column, known: Array, labels: Sequence[str]) -> bool:
+def _looks_like_an_id(name: str, has_heading: bool, known: Array, labels: Sequence[str]) -> bool:
     if labels:
         return len(known) >= _LEAST_ROWS_TO_JUDGE and len(labels) > 0.9 * len(known)
     if (known != np.floor(known)).any() or len(np.unique(known)) < len(known):
         return False
     counts_up = len(known) >= _LEAST_ROWS_TO_JUDGE and np.ptp(known) == len(known) - 1
-    is_index = not column.is_named and len(known) > 2 and (np.diff(known) == 1).all()
-    return bool(counts_up or is_index or _ID_NAME.fullmatch(column.name))
+    is_index = not has_heading and len(known) > 2 and (np.diff(known) == 1).all()
+    return bool(counts_up or is_index or _ID_NAME.fullmatch(name))
 
 
 def _gaussian(width: int, options: FitOptions) -> GaussianSpec:

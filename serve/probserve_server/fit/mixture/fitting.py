@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from probserve_server.fit.mixture.em import Em, Run, Step
 from probserve_server.fit.mixture.options import parse_options
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.mixture.spec import MixtureSpec
+from probserve_server.readers.options import ReadOptions
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +53,6 @@ def fit_mixture(
     columns: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    header: bool | None = None,
     start: Mapping[str, Any] | None = None,
     on_step: Callable[[Step], object] = lambda step: None,
     replicas: Replicas | None = None,
@@ -63,15 +63,16 @@ def fit_mixture(
     Args:
         data: A file's path, a data frame, a mapping of columns, an array [rows, columns], or a
             `Dataset`, which can have any product of factors.
-        columns, ignore, categorical, header: As the flags of `probserve fit mixture`.
+        columns, ignore, categorical: As the flags of `probserve fit mixture`.
         start: Parameters to make one run from, named as a bundle's tensors are.
         on_step: Called after every step of every run.
         replicas: Where to run. The default follows `TF_CONFIG`, or else takes every GPU.
-        options: The fields of `FitOptions`.
+        options: The fields of `FitOptions`, and those of `ReadOptions`, such as `header`.
     """
+    reading = {f.name: options.pop(f.name) for f in fields(ReadOptions) if f.name in options}
     settings = parse_options(options)
     if not isinstance(data, Dataset):
-        data = read_dataset(data, settings, columns, ignore, categorical, header)
+        data = read_dataset(data, settings, columns, ignore, categorical, **reading)
     sizes = _sizes(components, len(data.cells))
     replicas = replicas or Replicas()
     replicas.agree("their data or settings", data.cells, data.factors, sizes, settings)

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from probserve_server.escapes import escaped
 from probserve_server.fit.mixture.em import of_factor
 from probserve_server.fit.mixture.fitting import Fit
 from probserve_server.fit.mixture.gaussians import dense_covariances
@@ -41,7 +42,7 @@ def _names(fit: Fit) -> list[str]:
 
 
 def _literal(text: str) -> str:
-    return text.replace("$", r"\$")
+    return escaped(text).replace("$", r"\$")
 
 
 def _colours(components: Array | int) -> Any:

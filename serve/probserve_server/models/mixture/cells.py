@@ -1,12 +1,12 @@
 """A call's rows, by position or by column name, as checked cells."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from probserve_server.errors import InvalidField
-from probserve_server.models import inputs
+from probserve_server.models import inputs, names
+from probserve_server.models.base import ColumnShape
 from probserve_server.models.calls import Array, Columns, Payload, Texts
 from probserve_server.models.mixture.spec import MixtureSpec
 
@@ -16,14 +16,13 @@ class CellReader:
         self._names = spec.columns or ()
         self._counts = np.array(spec.categories)
         self._categorical = np.flatnonzero(self._counts)
-        self._columns = {column.name: column for column in spec.row_shapes()[0].columns}
-        self._places = {name: place for place, name in enumerate(self._names)}
+        self._columns = spec.row_shapes()[0].columns
         self.width = len(self._counts)
 
     def measure(self, field: str, payload: Payload | None) -> tuple[int, int]:
         """The rows that `read` would give and the bytes that it would allocate."""
         if self._names and isinstance(payload, Columns):
-            known = [column for column in payload.cells if column[0] in self._columns]
+            known = [payload.cells[place] for places in self._match(payload) for place in places]
             payload = Columns(known, payload.ordered)
         return inputs.measure(field, payload, self.width)
 
@@ -47,35 +46,54 @@ class CellReader:
 
     def _by_name(self, field: str, table: Columns) -> Array:
         """`values` needs every column, and may have more. `given` may have any of them."""
-        sent = Counter(name for name, _ in table.cells)
-        found = {name: cells for name, cells in table.cells if name in self._columns}
+        matches = self._match(table)
+        used = {place for places in matches for place in places}
         expected = f"the model's columns are {', '.join(self._names)}"
-        strangers = [name for name in sent if name not in found]
-        if field == "given" and strangers and not (table.stored and found):
-            raise InvalidField(field, f"unknown column {strangers[0]!r}; {expected}")
-        if field != "given" and (absent := [name for name in self._names if name not in found]):
-            raise InvalidField(
-                field, f"column {absent[0]!r} is absent; {expected}, and NaN marks a missing cell"
-            )
-        if repeated := [name for name in found if sent[name] > 1]:
-            raise InvalidField(field, f"column {repeated[0]!r} comes twice")
-        numbers = [(name, self._numbers(field, name, cells)) for name, cells in found.items()]
-        cells = np.full((inputs.column_length(field, numbers), self.width), np.nan)
-        for name, column in numbers:
-            cells[:, self._places[name]] = column
+        if field == "given" and len(used) < len(table.cells) and not (table.stored and used):
+            stranger = next(n for place, (n, _) in enumerate(table.cells) if place not in used)
+            raise InvalidField(field, f"unknown column {stranger[:130]!r}; {expected}")
+        found = {}
+        for index, (name, places) in enumerate(zip(self._names, matches, strict=True)):
+            if len(places) > 1:
+                raise InvalidField(field, f"column {name!r} comes twice")
+            if places:
+                found[index] = name, self._numbers(field, index, table.cells[places[0]][1])
+            elif field != "given":
+                raise InvalidField(
+                    field, f"column {name!r} is absent; {expected}, and NaN marks a missing cell"
+                )
+        cells = np.full((inputs.column_length(field, list(found.values())), self.width), np.nan)
+        for index, (_, column) in found.items():
+            cells[:, index] = column
         return cells
 
-    def _numbers(self, field: str, name: str, cells: Array | Texts) -> Array:
-        column = self._columns[name]
-        if not isinstance(cells, Texts) and not (column.numeric_codes and cells.ndim == 1):
+    def _match(self, table: Columns) -> list[list[int]]:
+        return names.match(self._names, (name for name, _ in table.cells))
+
+    def _numbers(self, field: str, index: int, cells: Array | Texts) -> Array:
+        column = self._columns[index]
+        if not isinstance(cells, Texts) and not _holds_labels(cells, column):
             return cells
-        codes: dict[Any, float] = column.codes if isinstance(cells, Texts) else column.numeric_codes
-        labels = cells if isinstance(cells, Texts) else cells.tolist()
-        try:
-            return np.array([np.nan if c == "" or c != c else codes[c] for c in labels])
-        except KeyError as error:
-            label = error.args[0]
-            row = labels.index(label)
-            raise InvalidField(
-                field, f"row {row}, column {name!r} is {label!r:.80}; {column.expected}", row
-            ) from None
+        sent = cells if isinstance(cells, Texts) else cells.tolist()
+        codes: dict[Any, float | None] = {"": np.nan}
+        for row, cell in enumerate(sent):
+            if cell not in codes and cell == cell:
+                label = cell if isinstance(cell, str) else _spelling(cells[row], column)
+                if (code := column.code(label)) is None:
+                    problem = f"row {row}, column {column.name!r} is {cell!r:.80}"
+                    raise InvalidField(field, f"{problem}; {column.expected}", row)
+                codes[cell] = code
+        return np.array([codes.get(cell, np.nan) for cell in sent], np.float64)
+
+
+def _holds_labels(cells: Array, column: ColumnShape) -> bool:
+    """Otherwise its numbers are real, or codes."""
+    is_flag = cells.dtype == bool and any(column.code(w) is not None for w in ("true", "false"))
+    return cells.ndim == 1 and (column.has_numbers or is_flag)
+
+
+def _spelling(number: Any, column: ColumnShape) -> str:
+    """As a file would have it, so that the label is the same whichever way it came."""
+    if isinstance(number, np.bool_):
+        return str(int(number) if column.has_numbers else number)
+    return str(number).removesuffix(".0")

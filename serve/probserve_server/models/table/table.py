@@ -7,7 +7,7 @@ import numpy as np
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.errors import FileError, InvalidField, NotFound
-from probserve_server.models import inputs
+from probserve_server.models import inputs, names
 from probserve_server.models.calls import Array, Columns, Payload, TableRows, Texts
 from probserve_server.models.table.spec import VALUES, TableSpec
 from probserve_server.models.table.storage import StoredArray, spell
@@ -46,6 +46,8 @@ class FeatureTable:
         self.spec = spec
         self.values_json = bundle.asset(VALUES).decode(errors="replace")
         self._arrays = {a.name: StoredArray(a, i, bundle) for i, a in enumerate(spec.arrays)}
+        arrays, places = list(self._arrays.values()), names.folded_places(list(self._arrays))
+        self._folded = {key: arrays[place] for key, place in places.items()}
         self._rows_by_key = _index(self._arrays[spec.key]) if spec.key else {}
 
     def select(self, field: str, wanted: TableRows) -> Selection:
@@ -53,7 +55,7 @@ class FeatureTable:
         return Selection(arrays, self._rows(field, wanted, arrays[0]), not wanted.array)
 
     def _array(self, field: str, wanted: TableRows) -> StoredArray:
-        array = self._arrays.get(wanted.array)
+        array = self._arrays.get(wanted.array) or self._folded.get(names.fold(wanted.array))
         if array is None:
             raise NotFound(
                 f"{field}: table {wanted.table!r} has no array {wanted.array[:130]!r}; "

@@ -1,0 +1,41 @@
+"""The one way to open a table. Its format is told by its content."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from probserve_server.models.base import ColumnShape
+from probserve_server.readers import typed
+from probserve_server.readers.delimited import delimited_sheet
+from probserve_server.readers.files import display_name, open_binary, starts_with
+from probserve_server.readers.json_tables import is_json, json_sheet
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.sheet import Sheet
+from probserve_server.readers.text import Text
+from probserve_server.readers.workbooks import workbook_sheet
+
+
+@contextmanager
+def open_sheet(
+    path: Path, options: ReadOptions, model: Sequence[ColumnShape] = ()
+) -> Iterator[Sheet]:
+    """`model` is the columns that the table should have, if they are known."""
+    if path.is_dir():
+        yield typed.folder_sheet(path).with_missing(options.missing)
+        return
+    with open_binary(path) as file:
+        yield _open(file, display_name(path), options, model).with_missing(options.missing)
+
+
+def _open(file: BinaryIO, name: str, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
+    if starts_with(file, b"\x93NUMPY"):
+        return typed.npy_sheet(file, name, len(model))
+    if starts_with(file, b"PAR1\x15", b"PAR1\x26", b"PAR1\x19"):
+        return typed.parquet_sheet(file, name)
+    if starts_with(file, b"ARROW1\0\0"):
+        return typed.feather_sheet(file, name)
+    if starts_with(file, b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return workbook_sheet(file, name, options, model)
+    text = Text(file, name, options.encoding)
+    return (json_sheet if is_json(text) else delimited_sheet)(text, options, model)

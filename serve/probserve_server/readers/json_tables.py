@@ -1,0 +1,157 @@
+"""Tables in JSON: a row a line, or one document. A string is never a missing cell."""
+
+import functools
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from probserve_server.errors import FileError
+from probserve_server.models import names
+from probserve_server.models.base import ColumnShape
+from probserve_server.readers import sheet
+from probserve_server.readers.header import find_header
+from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.sheet import Chunk, Row, Sheet
+from probserve_server.readers.text import Text
+
+_log = logging.getLogger(__name__)
+_START = re.compile(
+    r'^[ \t]*\{\s*"|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])', re.M
+)
+# Numbers stay as they are written, and are typed a column at a time like those of any text file.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
+
+Records = Callable[[], Iterator[tuple[int, Any]]]
+"""Gives each row's number and JSON value, from the start."""
+
+
+def is_json(text: Text) -> bool:
+    return _START.search("\n".join(text.read(1 << 12).split("\n")[:20])) is not None
+
+
+def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
+    records, unit = _records(text, len(model))
+    where = f"{text.name}: {unit}"
+    if isinstance(next(records(), (0, None))[1], dict):
+        keys = _keys(records(), where)
+
+        def by_key(places: list[int]) -> Iterator[Chunk]:
+            return sheet.chunks_of(_by_key(records(), keys, places, where), len(places), where)
+
+        return Sheet(text.name, keys, by_key, unit)
+    # A row of nulls is a row, which the search for a header would pass over.
+    marked = ((n, [cell or "NA" for cell in cells]) for n, cells in _in_order(records(), where))
+    headings, start = find_header(marked, text.name, unit, options.header, model)
+
+    def in_order(places: list[int]) -> Iterator[Chunk]:
+        rows = (row for row in _in_order(records(), where) if row[0] >= start)
+        return sheet.select(sheet.chunks_of(rows, len(headings), where), places)
+
+    return Sheet(text.name, headings, in_order, unit)
+
+
+def _records(text: Text, width: int) -> tuple[Records, str]:
+    def by_line() -> Iterator[tuple[int, Any]]:
+        numbered = enumerate(text.lines(), 1)
+        return ((n, _parse(line, n, text.name)) for n, line in numbered if line.strip())
+
+    filled = (line for line in text.lines() if line.strip())
+    if next(filled).rstrip().endswith(("}", "]")) and next(filled, "}").lstrip()[0] in "{[":
+        return by_line, "line"
+    text.rewind()
+    rows = _rows_of(_parse(text.read(-1), 1, text.name), width, text.name)
+    return lambda: enumerate(rows, 1), "row"
+
+
+def _parse(source: str, line: int, name: str) -> Any:
+    try:
+        return _DECODER.decode(source)
+    except json.JSONDecodeError as error:
+        where = f"line {line + error.lineno - 1}, character {error.colno}"
+        raise FileError(f"{name}: {where} is not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise FileError(f"{name}: line {line} is nested too deeply") from None
+
+
+def _rows_of(document: Any, width: int, name: str) -> list[Any]:
+    """The rows of a list, or of any form that pandas' `to_json` writes."""
+    if isinstance(document, list):
+        is_one_row = width > 1 and not any(isinstance(row, list | dict) for row in document)
+        return [document] if is_one_row else document
+    match document:
+        case {"columns": list(keys), "data": list(rows)} if _are(list, rows):
+            if {len(row) for row in rows} == {len(keys)}:
+                return [dict(zip(map(_text, keys), row, strict=True)) for row in rows]
+        case {"schema": {"fields": _}, "data": list(rows)}:
+            return rows
+        case dict() if not any(isinstance(part, list | dict) for part in document.values()):
+            return [document]
+        case dict() if len(found := [p for p in document.values() if _are(dict, p)]) == 1:
+            return found[0]  # type: ignore[no-any-return]
+        case dict() if _are(list, parts := list(document.values())):
+            if len({len(part) for part in parts}) == 1 and not any(_are(list, p) for p in parts):
+                return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
+        case dict() if _are(dict, parts := list(document.values())):
+            inner = dict.fromkeys(key for part in parts for key in part)
+            by_row, by_column = (all(map(str.isdecimal, keys)) for keys in (document, inner))
+            if by_row != by_column:
+                rows = [{key: part.get(row) for key, part in document.items()} for row in inner]
+                return parts if by_row else rows
+    raise FileError(
+        f"{name} is one JSON object, whose rows cannot be told from its columns; "
+        "save a list of records, as pandas' to_json(orient='records') does"
+    )
+
+
+def _are(kind: type, items: Any) -> bool:
+    return isinstance(items, list) and bool(items) and all(isinstance(i, kind) for i in items)
+
+
+def _keys(records: Iterator[tuple[int, Any]], where: str) -> list[str]:
+    """Those of all rows. A key that an earlier row spelled otherwise is not a new one."""
+    keys: list[str] = []
+    last: list[str] = []
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise FileError(f"{where} {number} is not an object, as the rows before it are")
+        if (own := list(record)) != last:
+            last = own
+            keys += [k for k, found in zip(own, names.match(own, keys), strict=True) if not found]
+    if not keys:
+        raise FileError(f"{where} 1 has no keys")
+    return [_text(key) for key in keys]
+
+
+def _by_key(
+    records: Iterator[tuple[int, Any]], keys: list[str], wanted: list[int], where: str
+) -> Iterator[Row]:
+    @functools.lru_cache(1024)
+    def places_in(own: tuple[str, ...]) -> list[list[int]]:
+        found = names.match(keys, map(_text, own))
+        return [found[index] for index in wanted]
+
+    noted: set[int] = set()
+    for number, record in records:
+        cells, found = list(record.values()), places_in(tuple(record))
+        for index, places in zip(wanted, found, strict=True):
+            if len(places) > 1:
+                raise FileError(f"{where} {number} has two keys for {keys[index]!r}")
+            if not places and index not in noted:
+                noted.add(index)
+                _log.info("%s %d has no %r, so that cell is missing", where, number, keys[index])
+        yield number, [_text(cells[places[0]]) if places else "" for places in found]
+
+
+def _in_order(records: Iterator[tuple[int, Any]], where: str) -> Iterator[Row]:
+    for number, record in records:
+        if isinstance(record, dict):
+            raise FileError(f"{where} {number} is an object, unlike the rows before it")
+        yield number, [*map(_text, record if isinstance(record, list) else [record])]
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):  # JSON allows a lone surrogate, which is no text at all.
+        return cell.strip().encode(errors="replace").decode()
+    return "" if cell is None or cell != cell else json.dumps(cell)

@@ -1,0 +1,125 @@
+"""Tables that store their types: Parquet, Feather, `.npy`, and columns already in memory."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from probserve_server.errors import FileError
+from probserve_server.readers.arrays import NUMPY_ERRORS
+from probserve_server.readers.sheet import Chunk, Sheet, chunk_rows
+
+Batches = Callable[[list[int]], Iterable[pa.RecordBatch]]
+"""Gives the columns at these places of a schema."""
+
+
+def frame_sheet(table: pa.Table, name: str) -> Sheet:
+    return _sheet(name, table.schema, lambda places: table.select(places).to_batches())
+
+
+def parquet_sheet(file: BinaryIO, name: str) -> Sheet:
+    with _reading(name):
+        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        schema = parquet.schema_arrow
+
+    def batches(places: list[int]) -> Iterator[pa.RecordBatch]:
+        wanted = [schema.names[place] for place in places]
+        return (
+            b.select(wanted) for b in parquet.iter_batches(chunk_rows(len(wanted)), None, wanted)
+        )
+
+    return _sheet(name, schema, batches)
+
+
+def feather_sheet(file: BinaryIO, name: str) -> Sheet:
+    with _reading(name):
+        reader = pa.ipc.open_file(file)
+    numbers = range(reader.num_record_batches)
+    return _sheet(name, reader.schema, lambda p: (reader.get_batch(n).select(p) for n in numbers))
+
+
+def folder_sheet(folder: Path) -> Sheet:
+    """Parquet files in the order of their numbers. Folders such as `year=2024` become columns."""
+    from pyarrow import dataset  # It is slow to import, and seldom needed.
+
+    if (folder / "_delta_log").exists():
+        raise FileError(f"{folder} is a Delta table, which keeps deleted rows; save it as Parquet")
+    with _reading(name := str(folder)):
+        found = dataset.dataset(name, format="parquet", partitioning="hive")
+        parts = sorted(found.get_fragments(), key=lambda part: _in_natural_order(part.path))
+        if not parts:
+            raise FileError(f"{name} is a folder with no Parquet files")
+        for part in parts:
+            if set(part.physical_schema.names) != set(parts[0].physical_schema.names):
+                raise FileError(f"{part.path} has other columns than {parts[0].path}")
+        keys = [key for key in found.schema if key.name not in parts[0].physical_schema.names]
+        # A part in which a column is all gaps may give it no type, or a narrower one.
+        schemas = [*(part.physical_schema for part in parts), pa.schema(keys)]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+
+    def batches(places: list[int]) -> Iterator[pa.RecordBatch]:
+        wanted = [schema.names[place] for place in places]
+        for part in parts:
+            size = chunk_rows(len(wanted))
+            yield from part.to_batches(schema, wanted, batch_size=size, batch_readahead=1)
+
+    return _sheet(name, schema, batches)
+
+
+def npy_sheet(file: BinaryIO, name: str, width: int) -> Sheet:
+    try:
+        # Mapped through the open file, since a temporary one has no name.
+        array = np.load(f"/dev/fd/{file.fileno()}", "r", allow_pickle=False)
+    except NUMPY_ERRORS as error:
+        raise FileError(f"{name} is not a readable .npy of numbers: {error}") from None
+    if array.ndim == 1:
+        array = array[:, None] if width <= 1 else array[None]
+    if array.dtype.kind not in "fiub" or array.ndim != 2 or not array.shape[1]:
+        raise FileError(
+            f"{name} holds {array.dtype} {list(array.shape)}; "
+            f"expected numbers, [rows, {width or 'columns'}]"
+        )
+    native = array.dtype.newbyteorder("=") if array.itemsize <= 8 else np.float64  # Arrow's widest.
+
+    def read(places: list[int]) -> Iterator[Chunk]:
+        for start in range(0, len(array), size := chunk_rows(array.shape[1])):
+            block = array[start : start + size].astype(native)
+            yield Chunk(np.arange(len(block)) + start + 1, [pa.array(block[:, p]) for p in places])
+
+    return Sheet(name, [""] * array.shape[1], read, is_typed=True)
+
+
+def _sheet(name: str, schema: pa.Schema, batches: Batches) -> Sheet:
+    with _reading(name):
+        # pandas saves a filtered frame's row numbers as a column that the user never made.
+        kept = [p for p, n in enumerate(schema.names) if not n.startswith("__index_level_")]
+        notes = {k.decode(): v.decode(errors="replace") for k, v in (schema.metadata or {}).items()}
+
+    def read(places: list[int]) -> Iterator[Chunk]:
+        done = 0
+        with _reading(name):
+            for batch in filter(len, batches([kept[place] for place in places])):
+                batch.validate(full=True)
+                columns = [getattr(c, "dictionary_decode", lambda c=c: c)() for c in batch.columns]
+                yield Chunk(np.arange(len(batch)) + done + 1, columns)
+                done += len(batch)
+
+    values = {key: value for key, value in notes.items() if key != "pandas"}
+    return Sheet(name, [schema.names[place] for place in kept], read, is_typed=True, values=values)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
+        raise FileError(f"{name} is not readable as Parquet or Feather: {error}") from None
+
+
+def _in_natural_order(path: str) -> list[str]:
+    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", path)]
