@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import bursts, fitting, large, mixtures, serving
+from benchmarks import bursts, fitting, large, mixtures, reading, serving
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
@@ -16,6 +16,7 @@ PARTS = {
     "mixtures": mixtures.run,
     "large": large.run,
     "fitting": fitting.run,
+    "reading": reading.run,
     # Last, since it makes this process large, and an import's peak counts from its parent's.
     "bursts": bursts.run,
 }

@@ -90,7 +90,7 @@ SAVED = {
     "xz": lzma.compress(CSV),
     "zstd": pa.compress(CSV, "zstd", asbytes=True),
     "zip": zipped(**{"a/table.csv": CSV, "__MACOSX/a/._table.csv": b"\0"}),
-    "xlsx": workbook(empty=pd.DataFrame(), data=FRAME),
+    "xlsx": workbook(empty=pd.DataFrame(), notes=pd.DataFrame({"about": ["rods"]}), data=FRAME),
     "feather": written(FRAME.astype({"kind": "category"}).to_feather),
     "parquet": gzip.compress(FRAME.set_axis([5, 2, 9]).to_parquet()),
     **{form: FRAME.to_json(orient=form) for form in ("records", "columns", "index", "split")},
@@ -246,6 +246,11 @@ def test_text_that_was_asked_for_or_typed_is_no_gap(save):
     assert columns(save('{"a": 1}\n{"a": 2, "late": 3}\n')) == {"a": [1, 2], "late": [None, 3]}
     model = [ColumnShape("x"), ColumnShape("ion", 2, ("K", "Na"))]
     assert_array_equal(rows(save("x,ion\n1,Na\n1,NA\n1,k\n"), model)[:, 1], [1, np.nan, 0])
+
+
+def test_formulas_that_were_never_worked_out_are_not_silent(save, caplog):
+    assert np.isnan(rows(save(workbook(a=FRAME.assign(mass="=1+1"))))[:, 0]).all()
+    assert "all of mass is missing" in caplog.text
 
 
 SHOPS = ["a,1.5,10", "b,2.25,30", "c,4,20", "d,1,5"]

@@ -1,7 +1,7 @@
 """A table's rows as the numbers that a given model takes, in bounded memory."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,10 @@ from probserve_server.models.calls import Array
 from probserve_server.readers.cells import BadCell, Cells, Numbers, as_text, is_numeric
 from probserve_server.readers.formats import open_sheet
 from probserve_server.readers.options import ReadOptions
-from probserve_server.readers.sheet import Chunk, Sheet, places_of
+from probserve_server.readers.sheet import Sheet, places_of
 from probserve_server.readers.totals import Totals
+
+_log = logging.getLogger(__name__)
 
 
 def read_rows(
@@ -30,30 +32,26 @@ def read_rows(
     """
     with open_sheet(path, options, model) as sheet:
         places, by_name = _find_columns(sheet, model, is_given)
-        wanted = list(dict.fromkeys([0, *places.values()]))
-        totals, numbers = Totals(sheet), None
-
-        def fill(rows: Array, chunk: Chunk, numbers: Numbers, index: int) -> None:
-            cells, column = chunk.columns[wanted.index(places[index])], model[index]
-            with sheet.naming_cells(chunk.lines, column.name or places[index] + 1, cells):
-                # As in any array, numbers that have no name are codes.
-                is_codes = sheet.is_typed and is_numeric(cells) and not by_name
-                labelled = column.labels and not is_codes
-                rows[:, index] = _codes(cells, column, sheet) if labelled else numbers.read(cells)
-
+        wanted = sorted({0, *places.values()})
+        reals = [index for index in places if not model[index].labels]
+        totals, reader, empty = Totals(sheet), None, set(places)
         for chunk in sheet.read(wanted):
-            reals = [index for index in places if not model[index].labels]
-            numbers = numbers or Numbers(
-                (chunk.columns[wanted.index(places[index])] for index in reals), sheet.missing
-            )
+            at = dict(zip(wanted, chunk.columns, strict=True))
+            cells = {index: at[place] for index, place in places.items()}
+            reader = reader or _ColumnReader(sheet, [cells[index] for index in reals], by_name)
             rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
-            parallel_map(partial(fill, rows, chunk, numbers), list(places), usable_cores())
+            jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
+            parallel_map(reader.fill, jobs, usable_cores())
             totals.see_labels(chunk)
             totals.see_numbers(chunk.lines, [rows[:, index] for index in reals])
+            empty = {index for index in empty if np.isnan(rows[:, index]).all()}
             yield chunk.lines, rows
-        if numbers is None:
-            raise FileError(f"{sheet.name} has no rows")
-        totals.report()
+    if reader is None:
+        raise FileError(f"{sheet.name} has no rows")
+    totals.report()
+    # A workbook's formulas are empty until a spreadsheet has worked them out.
+    if empty and not is_given:
+        _log.warning("%s: all of %s is missing", sheet.name, sheet.names[places[min(empty)]])
 
 
 def _find_columns(
@@ -75,19 +73,31 @@ def _find_columns(
     if len(places) != len(model):
         besides = ", besides the rows' names" * bool(sheet.row_names)
         raise FileError(f"{sheet.name} has {len(places)} columns{besides}; expected {len(model)}")
+    if has_names:
+        order = ", ".join(headings[:12]) + ", ..." * (len(headings) > 12)
+        _log.info("%s: the model has no column names, so it takes %s in order", sheet.name, order)
     return dict(enumerate(places)), False
 
 
-def _codes(cells: Cells, column: ColumnShape, sheet: Sheet) -> Array:
-    """NaN for a gap. Text that could be one is a label only if it is spelled exactly so."""
-    text = as_text(cells)
-    found, codes = pc.unique(text), []
-    for label in found.to_pylist():
-        is_gap = label in sheet.missing or (label == "nan" and is_numeric(cells))
-        code = (
-            np.nan if not label or (is_gap and label not in column.labels) else column.code(label)
-        )
-        if code is None:
-            raise BadCell(pc.index(text, label).as_py(), column.expected)
-        codes.append(code)
-    return np.array(codes, np.float64).take(np.asarray(pc.index_in(text, found)))
+class _ColumnReader:
+    """Any thread may use it."""
+
+    def __init__(self, sheet: Sheet, sample: list[Cells], by_name: bool) -> None:
+        self._sheet, self._numbers = sheet, Numbers(sample, sheet.missing)
+        self._has_codes = sheet.is_typed and not by_name  # As any array has.
+
+    def fill(self, job: tuple[Array, Cells, ColumnShape, int, Array]) -> None:
+        lines, cells, column, place, target = job
+        with self._sheet.naming_cells(lines, column.name or place + 1, cells):
+            is_labels = column.labels and not (self._has_codes and is_numeric(cells))
+            target[:] = self._codes(cells, column) if is_labels else self._numbers.read(cells)
+
+    def _codes(self, cells: Cells, column: ColumnShape) -> Array:
+        """NaN for a gap. Text that could be one is a label only if it is spelled exactly so."""
+        gaps = {None, "", *(["nan"] if is_numeric(cells) else self._sheet.missing)}
+        gaps.difference_update(column.labels)
+        found = pc.unique(text := as_text(cells))
+        codes = [np.nan if label in gaps else column.code(label) for label in found.to_pylist()]
+        if None in codes:
+            raise BadCell(pc.index(text, found[codes.index(None)]).as_py(), column.expected)
+        return np.array(codes, np.float64).take(np.asarray(pc.index_in(text, found)))
