@@ -239,6 +239,26 @@ def test_a_type_is_that_of_the_whole_column(save):
         columns(save(f"a,b,c,d\n{body}0x10,1,a,true\n"))
 
 
+@pytest.mark.parametrize(("mark", "separator"), [(".", ","), (",", ";"), (".", " ")])
+def test_numbers_far_down_a_file_are_read_as_the_first_are(save, monkeypatch, mark, separator):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 64_000)
+    lines = ["x y", *["0.25 2.5"] * 9000]
+    odd = {400: "NA NA", 8000: "\N{MINUS SIGN}1.5 +2", 8500: "1e-3 null"}
+    wanted = np.tile([0.25, 2.5], (9000, 1))
+    wanted[[399, 7999, 8499]] = [[np.nan, np.nan], [-1.5, 2], [0.001, np.nan]]
+
+    def saved(changes):
+        text = "\n".join(changes.get(index, line) for index, line in enumerate(lines))
+        return save(text.replace(".", mark).replace(" ", separator))
+
+    assert_array_equal(rows(saved(odd), NAMELESS), wanted)
+    assert_array_equal(pd.DataFrame(columns(saved(odd))), wanted)
+    for cell in ("inf", "1e999", "0x1", "1.5.2"):
+        for read in (columns, lambda path: rows(path, NAMELESS)):
+            with pytest.raises(FileError, match=f"line 8001, column . is '{cell}'"):
+                read(saved({8000: f"1 {cell}"}))
+
+
 def test_text_that_was_asked_for_or_typed_is_no_gap(save):
     path = save('code,n\nFR,1\n"NA",2\nNone,3\n\\N,4\n')
     assert columns(path, text=["code"])["code"] == ["FR", "NA", "None", None]

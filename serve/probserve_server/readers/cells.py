@@ -40,6 +40,12 @@ def is_numeric(cells: Cells) -> bool:
     return any(is_kind(cells.type) for is_kind in kinds)
 
 
+def joined(parts: Iterable[Cells]) -> Cells:
+    """One chunked array."""
+    pieces = (piece for part in parts for piece in getattr(part, "chunks", [part]))
+    return pa.chunked_array(pieces)
+
+
 def matching(cells: Cells, pattern: str, null: bool = False) -> Array:
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(null))
 
@@ -83,7 +89,7 @@ class Numbers:
                 counts[mark] += int((telling & matching(cells, f".*[{mark}].*")).sum())
             if unclear.any() and matching(cells, "[0-9]{2,3}").any():
                 doubtful = str(cells[int(unclear.argmax())])
-        self._mark, self._other = sorted(counts, key=lambda mark: -counts[mark])
+        self.mark, self._other = sorted(counts, key=lambda mark: -counts[mark])
         if doubtful and "." in doubtful and not any(counts.values()):
             _log.warning(
                 "the point in %s is read as decimal, though it may mark thousands", doubtful
@@ -93,7 +99,7 @@ class Numbers:
         """float64, with NaN for a missing cell. Raises BadCell."""
         if not (is_numeric(cells) or pa.types.is_boolean(cells.type)):
             text = as_text(cells)
-            cells = parsed(text, pa.float64(), self._missing) if self._mark == "." else None
+            cells = parsed(text, pa.float64(), self._missing) if self.mark == "." else None
             cells = self._with_points(without(text, self._missing)) if cells is None else cells
         numbers = np.asarray(cells.cast(pa.float64(), safe=False))
         require(~np.isinf(numbers), "expected a finite number")
@@ -105,6 +111,6 @@ class Numbers:
         require(
             ~matching(cells, f".*[{self._other}].*"),
             f"its {self._other!r} could mark decimals or thousands; "
-            f"write numbers with {self._mark!r} for decimals, and no other mark",
+            f"write numbers with {self.mark!r} for decimals, and no other mark",
         )
         return pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), ",", ".")

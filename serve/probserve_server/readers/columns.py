@@ -1,5 +1,6 @@
 """A whole table as typed columns, when no model says what they are."""
 
+import itertools
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,11 +14,20 @@ from probserve_server.compute.workers import parallel_map
 from probserve_server.errors import FileError
 from probserve_server.readers import cells as arrow
 from probserve_server.readers import spellings
-from probserve_server.readers.cells import BadCell, Cells, Numbers, matching, parsed, without
+from probserve_server.readers.cells import (
+    BadCell,
+    Cells,
+    Numbers,
+    joined,
+    matching,
+    parsed,
+    without,
+)
 from probserve_server.readers.sheet import Sheet, places_of
 from probserve_server.readers.totals import Totals
 
 _log = logging.getLogger(__name__)
+_FLAG = "(?i:true|false)"
 
 
 @dataclass(frozen=True)
@@ -57,38 +67,54 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
         raise FileError(f"{sheet.name}: no column is left to read")
     places_of([names[place] for place in places], names, sheet.name)
     totals, read = Totals(sheet), sorted({0, *places})
-    if not (chunks := list(sheet.read(read))):
+    chunks = sheet.read(read)
+    if (first := next(chunks, None)) is None:
         raise FileError(f"{sheet.name} has no rows")
-    for chunk in chunks:
+    heads = {
+        p: c for p, c in zip(read, first.columns, strict=True) if p not in labels + text + keys
+    }
+    numbers = Numbers((heads[p] for p in places if p in heads), sheet.missing)
+    if not sheet.is_typed:
+        sheet.reals.update({p: numbers.mark for p in heads if _is_real(heads[p], sheet.missing)})
+    lines, parts = [], {place: list[Cells]() for place in read}
+    for chunk in itertools.chain([first], chunks):
         totals.see_labels(chunk)
-    lines = np.concatenate([chunk.lines for chunk in chunks])
-    whole = {p: _joined([chunk.columns.pop(0) for chunk in chunks]) for p in read}
-    numbers = Numbers((whole[p] for p in places if p not in labels + text + keys), sheet.missing)
+        lines.append(chunk.lines)
+        for place, cells in zip(read, chunk.columns, strict=True):
+            parts[place].append(cells)
 
-    def column(place: int) -> Column:
-        cells, name = whole.pop(place), names[place]
-        with sheet.naming_cells(lines, name, cells):
-            if sheet.is_typed:
-                return Column(name, place, cells)
-            if place in text or place in keys:
-                cells = without(cells, {spellings.DUMPED_NULL}.intersection(sheet.missing))
-                return Column(name, place, cells if place in text else _keys(cells))
-            typed = None if place in labels else _typed(cells, numbers, sheet.missing, choice)
-            return Column(
-                name, place, _labels(cells, name, sheet.missing) if typed is None else typed
-            )
+    def reals(place: int, pieces: list[Cells]) -> Cells:
+        for index, cells in enumerate(pieces):
+            if arrow.is_text(cells):
+                with sheet.naming_cells(lines[index], names[place], cells):
+                    pieces[index] = _reals(cells, numbers, choice.text_flag)
+        return joined(pieces)
 
-    columns = parallel_map(column, places, usable_cores())
-    reals = (
-        c.cells for c in columns if arrow.is_numeric(c.cells) and c.place not in sheet.row_names
+    def column(place: int) -> Cells:
+        pieces = parts.pop(place)
+        if place in sheet.reals:
+            return reals(place, pieces)
+        cells = joined(pieces)
+        if sheet.is_typed:
+            return cells
+        if place in text or place in keys:
+            cells = without(cells, {spellings.DUMPED_NULL}.intersection(sheet.missing))
+            return cells if place in text else _keys(cells)
+        if place not in labels:
+            sample = _sample(cells, sheet.missing)
+            if (exact := _whole_or_flags(cells, sample, sheet.missing)) is not None:
+                return exact
+            if _is_numbers(cells, sample, sheet.missing):
+                return reals(place, pieces)
+        return _labels(cells, names[place], sheet.missing)
+
+    typed = dict(zip(places, parallel_map(column, places, usable_cores()), strict=True))
+    summed = (c for p, c in typed.items() if arrow.is_numeric(c) and p not in sheet.row_names)
+    totals.see_numbers(
+        np.concatenate(lines), (np.asarray(c.cast("float64", False)) for c in summed)
     )
-    totals.see_numbers(lines, [np.asarray(cells.cast(pa.float64(), safe=False)) for cells in reals])
     totals.report()
-    return columns
-
-
-def _joined(parts: list[Cells]) -> Cells:
-    return pa.chunked_array(piece for part in parts for piece in getattr(part, "chunks", [part]))
+    return [Column(names[place], place, cells) for place, cells in typed.items()]
 
 
 def _labels(cells: Cells, name: str, missing: Collection[str]) -> Cells:
@@ -108,40 +134,50 @@ def _keys(cells: Cells) -> Cells:
     return cells.fill_null("")
 
 
-def _typed(
-    cells: Cells, numbers: Numbers, missing: Collection[str], choice: Choice
-) -> Cells | None:
-    """Whole numbers, real numbers or flags if every cell is one. None if the column is text."""
-    sample = _spread(without(_spread(cells), missing))
-    if len(sample) < min(len(cells), arrow.SAMPLE_ROWS) / 8:
-        sample = _spread(without(cells, missing))
+def _is_real(cells: Cells, missing: Collection[str]) -> bool:
+    """Whether the column's first rows are numbers, and show that they are not all whole."""
+    head = without(cells[: arrow.SAMPLE_ROWS], missing).drop_null()
+    is_numbers = len(head) > arrow.SAMPLE_ROWS / 8 and matching(head, spellings.NUMBER).all()
+    return bool(is_numbers and not matching(head, "-?[0-9]+").all())
+
+
+def _whole_or_flags(cells: Cells, sample: Cells, missing: Collection[str]) -> Cells | None:
     if matching(sample, "-?[0-9]+").all():
-        whole = parsed(cells, pa.int64(), missing)
-        if whole is not None and not _has_codes(cells):
-            return whole
-        if matching(without(cells, missing), "[0-9]+", null=True).all():
-            return None
-    elif matching(sample, "(?i:true|false)").all():
-        known = without(cells, missing)
-        is_flags = matching(known, "(?i:true|false)", null=True).all()
-        return pc.equal(pc.utf8_lower(known), "true") if is_flags else None
-    elif 2 * matching(sample, spellings.NEARLY_A_NUMBER).sum() < len(sample):
-        return None
+        return None if _has_codes(cells) else parsed(cells, pa.int64(), missing)
+    if (
+        matching(sample, _FLAG).all()
+        and matching(known := without(cells, missing), _FLAG, True).all()
+    ):
+        return pc.equal(pc.utf8_lower(known), "true")
+    return None
+
+
+def _is_numbers(cells: Cells, sample: Cells, missing: Collection[str]) -> bool:
+    """Whether most cells are meant as numbers. Digits alone that are no int64 are codes."""
+    if matching(sample, "[0-9]+").all() and matching(without(cells, missing), "[0-9]+", True).all():
+        return False
+    return bool(2 * matching(sample, spellings.NEARLY_A_NUMBER).sum() >= len(sample))
+
+
+def _reals(cells: Cells, numbers: Numbers, text_flag: str) -> Cells:
     try:
-        return pa.chunked_array([pa.array(numbers.read(cells), from_pandas=True)])
+        return pa.array(numbers.read(cells), from_pandas=True)
     except BadCell as bad:
         is_near = spellings.is_nearly_a_number(cells[bad.row].as_py())
         cause = bad if is_near else "expected a number, as in most of the column"
-        raise BadCell(bad.row, f"{cause} (if it is text, name it in {choice.text_flag})") from None
+        raise BadCell(bad.row, f"{cause} (if it is text, name it in {text_flag})") from None
+
+
+def _sample(cells: Cells, missing: Collection[str]) -> Cells:
+    """Known cells from all over the column."""
+    sample = without(_spread(cells), missing).drop_null()
+    is_thin = len(sample) < arrow.SAMPLE_ROWS / 8
+    return _spread(without(cells, missing).drop_null()) if is_thin else sample
 
 
 def _spread(cells: Cells) -> Cells:
-    """Known cells from all over the column."""
-    known = cells.drop_null()
-    size = max(1, len(known) // arrow.SAMPLE_ROWS)
-    return pa.chunked_array(
-        [piece.take(np.arange(0, len(piece), size)) for piece in known.chunks], known.type
-    )
+    step = max(1, len(cells) // arrow.SAMPLE_ROWS)
+    return pa.chunked_array([piece[::step] for piece in cells.chunks], cells.type)
 
 
 def _has_codes(cells: Cells) -> bool:

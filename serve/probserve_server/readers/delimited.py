@@ -10,6 +10,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +20,21 @@ import pyarrow.csv
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
 from probserve_server.readers import sheet, spellings
-from probserve_server.readers.cells import Cells, without
+from probserve_server.readers.cells import Cells, is_text, without
 from probserve_server.readers.header import find_header
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.sheet import Chunk, Row, Sheet
 from probserve_server.readers.text import Text
 
 BLOCK_CHARACTERS = 1 << 22
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    width: int
+    reals: dict[int, str]
+    """As `Sheet.reals`."""
+    gaps: list[str]
 
 
 def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
@@ -37,30 +46,39 @@ def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShap
     rows = _split(lines, range(1 + bool(hint), sys.maxsize), separator, text.name)
     headings, start = find_header(rows, text.name, "line", options.header, model)
 
+    reals: dict[int, str] = {}
+    gaps = ["", *(spellings.MISSING if options.missing is None else options.missing)]
+    dialect = _Dialect(separator, len(headings), reals, gaps)
+
     def read(places: list[int]) -> Iterator[Chunk]:
-        chunks = _chunks(text, separator, start, len(headings))
+        chunks = _chunks(text, dialect, start)
         return sheet.select(sheet.without_empty_rows(chunks, text.name, "line"), places)
 
-    return Sheet(text.name, headings, read, "line", missing=spellings.MISSING)
+    return Sheet(text.name, headings, read, "line", missing=spellings.MISSING, reals=reals)
 
 
-def _chunks(text: Text, separator: str, start: int, width: int) -> Iterator[Chunk]:
+def _chunks(text: Text, dialect: _Dialect, start: int) -> Iterator[Chunk]:
     text.rewind()
     while text.next_line < start and text.read():
         pass
-    first = text.next_line
-    while block := text.read(BLOCK_CHARACTERS):
-        body = block.rstrip("\n")
-        numbers = range(first, text.next_line - (len(block) - len(body)) + bool(body))
-        if columns := _split_by_arrow(body, len(numbers), separator, width):
+    # The first block is small, since it comes as text: it shows which columns are numbers.
+    first, size, width = text.next_line, BLOCK_CHARACTERS // 32, dialect.width
+    while block := text.read(size):
+        blank = len(block) - len(block.rstrip("\n")) - 1 if block.endswith("\n\n") else 0
+        numbers = range(first, text.next_line - blank)
+        data = (block[: len(block) - blank] + "\n").encode()
+        columns = _split_by_arrow(data, len(numbers), dialect)
+        if dialect.reals and not (columns and _is_plain(columns)):
+            columns = _split_by_arrow(data, len(numbers), dialect._replace(reals={}))
+        if columns:
             yield Chunk(np.arange(numbers.start, numbers.stop), columns)
         else:
             # A quoted cell may run on past the block.
             lines = itertools.chain(block[:-1].split("\n"), (x[:-1] for x in iter(text.read, "")))
-            rows = _split(lines, numbers, separator, text.name)
+            rows = _split(lines, numbers, dialect.separator, text.name)
             filled = ((n, [""] * width if _is_void(cells, width) else cells) for n, cells in rows)
             yield from sheet.chunks_of(filled, width, f"{text.name}: line")
-        first = text.next_line
+        first, size = text.next_line, BLOCK_CHARACTERS
 
 
 def _is_void(cells: list[str], width: int) -> bool:
@@ -68,21 +86,29 @@ def _is_void(cells: list[str], width: int) -> bool:
     return not any(cells) or (len(cells) != width and bool(re.match("#( |$)", cells[0])))
 
 
-def _split_by_arrow(block: str, lines: int, separator: str, width: int) -> list[Cells] | None:
-    has_quotes = '"' in block
-    if (has_quotes and ' "' in block) or (separator == " " and "\t" in block):
-        return None
-    as_text = {f"f{place}": pa.string() for place in range(width)}
+def _is_plain(columns: list[Cells]) -> bool:
+    """Otherwise the text is needed: to tell `NA,NA` from an empty row, or to quote an infinity."""
+    reals = (cells for cells in columns if not is_text(cells))
+    return sheet.filled_rows(columns) is None and not any(
+        pc.any(pc.is_inf(c)).as_py() for c in reals
+    )
+
+
+def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] | None:
+    """`data` ends in a blank line, which comes out as a row unless a quote is still open."""
+    separator, width, reals, gaps = dialect
     try:
-        # The blank line at the end comes out as a row, unless a quote is still open.
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(block.encode() + b"\n\n"),
+            pa.BufferReader(data),
             pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 19),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
+                delimiter=separator, newlines_in_values=b'"' in data, ignore_empty_lines=False
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=as_text, null_values=[""], strings_can_be_null=True
+                column_types={f"f{p}": "float64" if p in reals else "string" for p in range(width)},
+                decimal_point=next(iter(reals.values()), "."),
+                null_values=gaps,
+                check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
@@ -90,19 +116,28 @@ def _split_by_arrow(block: str, lines: int, separator: str, width: int) -> list[
     columns = table[:lines].columns
     if len(table) != lines + 1 or len(columns) < width:
         return None
-    if any(cells.null_count < lines for cells in columns[width:]):
+    if any(cells.type != pa.null() for cells in columns[width:]):
         return None
-    if separator == " " and any(cells.null_count for cells in columns):
+    # A run of spaces is one separator, which Arrow would take for several.
+    if separator == " " and any(run in b"\n" + data for run in (b"\t", b"  ", b"\n ", b" \n")):
         return None
-    return [_trimmed(cells) for cells in columns[:width]]
+    for place, cells in enumerate(columns[:width]):
+        if is_text(cells) and any(map(_has_padding, cells.chunks)):
+            columns[place] = without(pc.utf8_trim_whitespace(cells), [""])
+            if b'"' in data and pc.any(pc.starts_with(columns[place], '"')).as_py():
+                return None
+    return columns[:width]  # type: ignore[no-any-return]
 
 
-def _trimmed(cells: Cells) -> Cells:
-    # As int8, every byte of every kind of space is at most 32. Most columns have none.
-    contents = (np.frombuffer(piece.buffers()[2] or b"", np.int8) for piece in cells.chunks)
-    if all(content.min(initial=127) > 32 for content in contents):
-        return cells
-    return without(pc.utf8_trim_whitespace(cells), [""])
+def _has_padding(cells: Cells) -> bool:
+    """Whether any cell is empty, or may start or end with a space. Trimming is far slower."""
+    _, offsets, content = cells.buffers()
+    edges = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1]
+    starts, stops = edges[:-1], edges[1:]
+    if not len(cells) or (starts == stops).any():
+        return bool(len(cells))
+    codes = np.frombuffer(content, np.int8)  # So every byte of every kind of space is at most 32.
+    return bool(min(codes[starts].min(), codes[stops - 1].min()) <= 32)
 
 
 def _split(lines: Iterable[str], numbers: range, separator: str, name: str) -> Iterator[Row]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 
 from probserve_server.compute.cores import usable_cores
 from probserve_server.compute.workers import parallel_map
@@ -13,7 +12,7 @@ from probserve_server.errors import FileError
 from probserve_server.models import names
 from probserve_server.models.base import ColumnShape
 from probserve_server.models.calls import Array
-from probserve_server.readers.cells import BadCell, Cells, Numbers, as_text, is_numeric
+from probserve_server.readers.cells import BadCell, Cells, Numbers, as_text, is_numeric, joined
 from probserve_server.readers.formats import open_sheet
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.sheet import Sheet, places_of
@@ -39,6 +38,7 @@ def read_rows(
             at = dict(zip(wanted, chunk.columns, strict=True))
             cells = {index: at[place] for index, place in places.items()}
             reader = reader or _ColumnReader(sheet, [cells[index] for index in reals], by_name)
+            sheet.reals.update({places[index]: reader.numbers.mark for index in reals})
             rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
             jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
             parallel_map(reader.fill, jobs, usable_cores())
@@ -83,21 +83,22 @@ class _ColumnReader:
     """Any thread may use it."""
 
     def __init__(self, sheet: Sheet, sample: list[Cells], by_name: bool) -> None:
-        self._sheet, self._numbers = sheet, Numbers(sample, sheet.missing)
+        self._sheet, self.numbers = sheet, Numbers(sample, sheet.missing)
         self._has_codes = sheet.is_typed and not by_name  # As any array has.
 
     def fill(self, job: tuple[Array, Cells, ColumnShape, int, Array]) -> None:
         lines, cells, column, place, target = job
         with self._sheet.naming_cells(lines, column.name or place + 1, cells):
             is_labels = column.labels and not (self._has_codes and is_numeric(cells))
-            target[:] = self._codes(cells, column) if is_labels else self._numbers.read(cells)
+            target[:] = self._codes(cells, column) if is_labels else self.numbers.read(cells)
 
     def _codes(self, cells: Cells, column: ColumnShape) -> Array:
         """NaN for a gap. Text that could be one is a label only if it is spelled exactly so."""
         gaps = {None, "", *(["nan"] if is_numeric(cells) else self._sheet.missing)}
         gaps.difference_update(column.labels)
-        found = pc.unique(text := as_text(cells))
+        text = joined([as_text(cells)]).dictionary_encode("encode").combine_chunks()
+        found = text.dictionary
         codes = [np.nan if label in gaps else column.code(label) for label in found.to_pylist()]
         if None in codes:
-            raise BadCell(pc.index(text, found[codes.index(None)]).as_py(), column.expected)
-        return np.array(codes, np.float64).take(np.asarray(pc.index_in(text, found)))
+            raise BadCell(text.indices.index(codes.index(None)).as_py(), column.expected)
+        return np.array(codes, np.float64).take(np.asarray(text.indices))

@@ -42,6 +42,9 @@ class Sheet:
     """Text that stands for a gap, unless it is known to be a label."""
     values: dict[str, str] = field(default_factory=dict)
     """What a binary file says about itself."""
+    reals: dict[int, str] = field(default_factory=dict)
+    """The decimal mark at each place that is wanted as numbers. A consumer may fill it in while it
+    reads, and later chunks may then have float64 there, which is quicker than text."""
 
     @property
     def names(self) -> list[str]:
@@ -110,15 +113,21 @@ def select(chunks: Iterable[Chunk], places: list[int]) -> Iterator[Chunk]:
     return (Chunk(lines, [columns[place] for place in places]) for lines, columns in chunks)
 
 
+def filled_rows(columns: list[Cells]) -> Array | None:
+    """Which rows have any cell at all. None if every row does."""
+    if not all(cells.null_count for cells in columns):
+        return None
+    filled = np.any([np.asarray(cells.is_valid()) for cells in columns], axis=0)
+    return None if filled.all() else filled
+
+
 def without_empty_rows(chunks: Iterable[Chunk], name: str, unit: str) -> Iterator[Chunk]:
     """A row of separators alone is a spreadsheet's empty row; a missing one is `NA,NA`."""
     first = count = 0
     for lines, columns in chunks:
-        if all(cells.null_count for cells in columns):
-            kept = np.any([np.asarray(cells.is_valid()) for cells in columns], axis=0)
-            if not kept.all():
-                first, count = first or lines[kept.argmin()], count + (~kept).sum()
-                lines, columns = lines[kept], [cells.filter(kept) for cells in columns]
+        if (kept := filled_rows(columns)) is not None:
+            first, count = first or lines[kept.argmin()], count + (~kept).sum()
+            lines, columns = lines[kept], [cells.filter(kept) for cells in columns]
         if len(lines):
             yield Chunk(lines, columns)
     if count:

@@ -1,6 +1,7 @@
 """Noticing a row of totals, which a spreadsheet's author sees as no row of the table."""
 
 import logging
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -31,14 +32,13 @@ class Totals:
             row = pc.index(pc.is_in(cells, _LABELS.cast(cells.type)), True).as_py()
             self._labelled = chunk.lines[row] if row >= 0 else 0
 
-    def see_numbers(self, lines: Array, columns: list[Array]) -> None:
+    def see_numbers(self, lines: Array, columns: Iterable[Array]) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            self._sums += np.array(
-                [cells.sum(where=cells == cells, dtype=float) for cells in columns]
-            )
+            facts = np.reshape([(_sum(cells), cells[0], cells[-1]) for cells in columns], (-1, 3))
+            self._sums += facts[:, 0]
         self._rows += len(lines)
-        self._ends.setdefault("first", (lines[0], np.array([c[0] for c in columns], float)))
-        self._ends["last"] = lines[-1], np.array([cells[-1] for cells in columns], float)
+        self._ends.setdefault("first", (lines[0], facts[:, 1]))
+        self._ends["last"] = lines[-1], facts[:, 2]
 
     def report(self) -> None:
         summed = (line for line, row in self._ends.values() if self._is_sum(row))
@@ -50,3 +50,7 @@ class Totals:
         """In at least half of its cells, since an id or a rate is not added up."""
         adds_up = np.isclose(row, self._sums / 2, rtol=1e-3, atol=0) & (row != 0)
         return bool(self._rows > 3 and 2 * adds_up.sum() >= max(1, (~np.isnan(row)).sum()))
+
+
+def _sum(cells: Array) -> float:
+    return float(np.nansum(cells) if np.isnan(total := cells.sum()) else total)
