@@ -7,9 +7,9 @@ line came out as one row of the right length.
 import csv
 import itertools
 import re
-import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,10 @@ from probserve_server.readers.text import Text
 BLOCK_CHARACTERS = 1 << 22
 
 
+_Block = tuple[range, bytes]
+"""Line numbers, and those lines in UTF-8 with a blank one after them."""
+
+
 class _Dialect(NamedTuple):
     separator: str
     width: int
@@ -43,7 +47,7 @@ def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShap
     hint = re.fullmatch("sep=([!#-~\t])", head[0])  # Excel's own.
     separator = options.separator or (hint[1] if hint else _find_separator(head, len(model)))
     lines = itertools.islice(text.lines(), bool(hint), None)
-    rows = _split(lines, range(1 + bool(hint), sys.maxsize), separator, text.name)
+    rows = _split(lines, 1 + bool(hint), separator, text.name)
     headings, start = find_header(rows, text.name, "line", options.header, model)
 
     reals: dict[int, str] = {}
@@ -58,27 +62,57 @@ def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShap
 
 
 def _chunks(text: Text, dialect: _Dialect, start: int) -> Iterator[Chunk]:
-    text.rewind()
-    while text.next_line < start and text.read():
-        pass
-    # The first block is small, since it comes as text: it shows which columns are numbers.
-    first, size, width = text.next_line, BLOCK_CHARACTERS // 32, dialect.width
-    while block := text.read(size):
-        blank = len(block) - len(block.rstrip("\n")) - 1 if block.endswith("\n\n") else 0
-        numbers = range(first, text.next_line - blank)
-        data = (block[: len(block) - blank] + "\n").encode()
-        columns = _split_by_arrow(data, len(numbers), dialect)
+    blocks, width = _blocks(text, start), dialect.width
+    for lines, data in blocks:
+        columns = _split_by_arrow(data, len(lines), dialect)
         if dialect.reals and not (columns and _is_plain(columns)):
-            columns = _split_by_arrow(data, len(numbers), dialect._replace(reals={}))
+            columns = _split_by_arrow(data, len(lines), dialect._replace(reals={}))
         if columns:
-            yield Chunk(np.arange(numbers.start, numbers.stop), columns)
-        else:
-            # A quoted cell may run on past the block.
-            lines = itertools.chain(block[:-1].split("\n"), (x[:-1] for x in iter(text.read, "")))
-            rows = _split(lines, numbers, dialect.separator, text.name)
-            filled = ((n, [""] * width if _is_void(cells, width) else cells) for n, cells in rows)
-            yield from sheet.chunks_of(filled, width, f"{text.name}: line")
-        first, size = text.next_line, BLOCK_CHARACTERS
+            yield Chunk(np.arange(lines.start, lines.stop), columns)
+            continue
+        rows = _split_blocks(itertools.chain([(lines, data)], blocks), lines.start, dialect, text)
+        filled = ((n, [""] * width if _is_void(cells, width) else cells) for n, cells in rows)
+        yield from sheet.chunks_of(filled, width, f"{text.name}: line")
+
+
+def _blocks(text: Text, line: int) -> Iterator[_Block]:
+    """From `line` on. Another thread reads each while the one before it is split."""
+
+    def read(size: int) -> tuple[int, bytes]:
+        data = (text.read(size) + "\n").encode()
+        return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1, data
+
+    text.rewind()
+    for _ in range(line - 1):
+        text.read()
+    # The first block is small, since it comes as text: it shows which columns are numbers.
+    count, data = read(BLOCK_CHARACTERS // 32)
+    with ThreadPoolExecutor(1) as reader:
+        while count:
+            ahead = reader.submit(read, BLOCK_CHARACTERS)
+            if data.endswith(b"\n\n\n") and not ahead.result()[0]:  # Blank lines at the end.
+                data = data.rstrip(b"\n") + b"\n\n"
+                count = data.count(b"\n") - 1
+            yield range(line, line := line + count), data
+            count, data = ahead.result()
+
+
+def _split_blocks(
+    blocks: Iterator[_Block], line: int, dialect: _Dialect, text: Text
+) -> Iterator[Row]:
+    """Until a row ends with a block. A quoted cell may run on into the next."""
+    waiting: deque[str] = deque()
+
+    def lines() -> Iterator[str]:
+        for _, data in blocks:
+            waiting.extend(data[:-2].decode().split("\n"))
+            while waiting:
+                yield waiting.popleft()
+
+    for row in _split(lines(), line, dialect.separator, text.name):
+        yield row
+        if not waiting:
+            return
 
 
 def _is_void(cells: list[str], width: int) -> bool:
@@ -95,7 +129,7 @@ def _is_plain(columns: list[Cells]) -> bool:
 
 
 def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] | None:
-    """`data` ends in a blank line, which comes out as a row unless a quote is still open."""
+    """The blank line at the end comes out as a row unless a quote is still open."""
     separator, width, reals, gaps = dialect
     try:
         table = pyarrow.csv.read_csv(
@@ -140,8 +174,8 @@ def _has_padding(cells: Cells) -> bool:
     return bool(min(codes[starts].min(), codes[stops - 1].min()) <= 32)
 
 
-def _split(lines: Iterable[str], numbers: range, separator: str, name: str) -> Iterator[Row]:
-    """The rows that start on these numbers, the first of which is that of the first line."""
+def _split(lines: Iterable[str], number: int, separator: str, name: str) -> Iterator[Row]:
+    """`number` is that of the first line. A line is taken only when a row needs it."""
     record: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -150,9 +184,8 @@ def _split(lines: Iterable[str], numbers: range, separator: str, name: str) -> I
             yield record[-1]
 
     reader = csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
-    number = numbers.start
     try:
-        while number in numbers and (cells := next(reader, None)) is not None:
+        for cells in reader:
             # A stray quote would swallow the rows after it.
             if len(record) > 1 or (cells and cells[-1].endswith("\n")):
                 tight = (re.sub(f'" +(?={re.escape(separator)})', '"', line) for line in record)

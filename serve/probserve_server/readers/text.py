@@ -25,7 +25,7 @@ class Text:
     r"""A file's whole lines, each ending in `\n` however it was saved."""
 
     def __init__(self, file: BinaryIO, name: str, encoding: str | None) -> None:
-        self.name, self.next_line = name, 1
+        self.name = name
         try:
             self._file = io.TextIOWrapper(file, encoding or _detect_encoding(file, name))
         except LookupError:
@@ -33,7 +33,6 @@ class Text:
 
     def rewind(self) -> None:
         self._file.seek(0)
-        self.next_line = 1
 
     def read(self, size: int = 0) -> str:
         """`size` characters, and the rest of that line. Empty at the end."""
@@ -45,7 +44,6 @@ class Text:
             raise self._refusal("\0", "holds a zero byte, so it may not be text")
         if block and not block.endswith("\n"):
             block += "\n"
-        self.next_line += block.count("\n")
         # Files that were joined carry a byte-order mark in the middle.
         return block.replace("\ufeff", "")
 
