@@ -268,6 +268,14 @@ def test_text_that_was_asked_for_or_typed_is_no_gap(save):
     assert_array_equal(rows(save("x,ion\n1,Na\n1,NA\n1,k\n"), model)[:, 1], [1, np.nan, 0])
 
 
+def test_a_nested_cell_is_text_with_a_note(save, caplog):
+    caplog.set_level("INFO")
+    assert columns(save('{"a": [1, 2.5]}\n{"a": {"b": null}}')) == {
+        "a": ["[1, 2.5]", '{"b": null}']
+    }
+    assert "line 1: 'a' is nested" in caplog.text
+
+
 def test_formulas_that_were_never_worked_out_are_not_silent(save, caplog):
     assert np.isnan(rows(save(workbook(a=FRAME.assign(mass="=1+1"))))[:, 0]).all()
     assert "all of mass is missing" in caplog.text

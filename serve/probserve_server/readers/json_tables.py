@@ -20,8 +20,6 @@ _log = logging.getLogger(__name__)
 _START = re.compile(
     r'^[ \t]*\{\s*"|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])', re.M
 )
-# Numbers stay as they are written, and are typed a column at a time like those of any text file.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 Records = Callable[[], Iterator[tuple[int, Any]]]
 """Gives each row's number and JSON value, from the start."""
@@ -67,12 +65,12 @@ def _records(text: Text, width: int) -> tuple[Records, str]:
 
 def _parse(source: str, line: int, name: str) -> Any:
     try:
-        return _DECODER.decode(source)
+        return json.loads(source)
     except json.JSONDecodeError as error:
         where = f"line {line + error.lineno - 1}, character {error.colno}"
         raise FileError(f"{name}: {where} is not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise FileError(f"{name}: line {line} is nested too deeply") from None
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"{name}: line {line} cannot be read: {error}") from None
 
 
 def _rows_of(document: Any, width: int, name: str) -> list[Any]:
@@ -138,9 +136,12 @@ def _by_key(
         for index, places in zip(wanted, found, strict=True):
             if len(places) > 1:
                 raise FileError(f"{where} {number} has two keys for {keys[index]!r}")
-            if not places and index not in noted:
+            if index not in noted and (not places or isinstance(cells[places[0]], list | dict)):
                 noted.add(index)
-                _log.info("%s %d has no %r, so that cell is missing", where, number, keys[index])
+                odd = (
+                    "is nested, so it is read as text" if places else "is absent, so it is missing"
+                )
+                _log.info("%s %d: %r %s", where, number, keys[index], odd)
         yield number, [_text(cells[places[0]]) if places else "" for places in found]
 
 
@@ -154,4 +155,6 @@ def _in_order(records: Iterator[tuple[int, Any]], where: str) -> Iterator[Row]:
 def _text(cell: Any) -> str:
     if isinstance(cell, str):  # JSON allows a lone surrogate, which is no text at all.
         return cell.strip().encode(errors="replace").decode()
+    if type(cell) in (int, float) and cell == cell:
+        return repr(cell)
     return "" if cell is None or cell != cell else json.dumps(cell)
