@@ -57,11 +57,10 @@ def test_the_reading_flags_reach_every_command(call, tmp_path):
     assert second > 0
 
 
-def test_sentence_marks_in_text_to_score_are_no_words(client):
-    marked = ["<s> And God said </s>", "<S> And God said </S>", "And God said <eos>"]
-    wanted = client.score("lm", ["And God said", "And <S> God"]).token_ids
-    found = client.score("lm", [*marked, "<s> And </s> <s> God </s>"]).token_ids
-    assert [ids.tolist() for ids in found] == [wanted[0].tolist()] * 3 + [wanted[1].tolist()]
+def test_sentence_marks_in_text_to_score_are_pointed_out(call):
+    result = call("score", "lm", stdin="And <unk>\n<s> And God </s>\n")
+    assert column(result, "unknown") == [1, 2]
+    assert "line 2 has a sentence mark" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -122,10 +121,10 @@ def test_a_table_as_people_save_it(call, tmp_path, content):
         ("", "has no rows"),
         ("weight,species\ninf,inf\n1,0\n", "line 2, column weight is 'inf'"),
         ("1,0\nweight,species\n2,1\n", "line 1 has data above the header"),
-        ("weight\n1\n", "line 1 has no column 'species'"),
+        ("weight\n1\n", "has no column 'species'; it has weight"),
         ("weight,species\n-,-\n1,cat\n", "line 2 could be a row of units"),
         ('// pets\n{"weight": 1, "species": 0}\n', "line 1, character 1 is not valid JSON"),
-        ("weight,kind\n1,cat\n", "line 1 has no column 'species'"),
+        ("weight,kind\n1,cat\n", "has no column 'species'; it has weight"),
         ("weight,species\n1,cat\nheavy,dog\n", "line 3, column weight is 'heavy'"),
         ("weight,species\n1,emu\n", "line 2, column species is 'emu'; expected one of cat"),
         ("weight,species\n1,cat\n2,dog,3\n", "line 3 has 3 cells"),

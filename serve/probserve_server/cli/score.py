@@ -9,8 +9,9 @@ import click
 
 import probserve
 from probserve_server.cli.batches import Batch, read_batches, read_pairs, served_version
-from probserve_server.cli.output import Records, format_option
+from probserve_server.cli.output import Records, format_option, note
 from probserve_server.cli.parameters import PATH, read_options, with_client
+from probserve_server.models.lm.vocabulary import SENTENCE_MARKS
 from probserve_server.readers.files import STDIN
 from probserve_server.readers.options import ReadOptions
 
@@ -45,11 +46,12 @@ def score(
     """
     model, version = served_version(client, model)
     records = Records(format_name)
-    total, tokens = 0.0, 0
+    total, tokens, marked = 0.0, 0, None
     for batch, values, conditions in _calls(version, file, given, reading):
         with batch.naming_lines():
             result = client.score(model, values, conditions, end=False if no_end else None)
         lengths = [len(ids) for ids in result.token_ids or ()]
+        marked = marked or (_first_marked(batch) if lengths else None)
         records.write(
             {
                 "log_prob": result.log_prob,
@@ -65,9 +67,16 @@ def score(
         )
         total, tokens = total + result.log_prob.sum(), tokens + sum(lengths)
     if tokens:
-        click.echo(
-            f"perplexity {math.exp(min(-total / tokens, 700)):.6g} over {tokens:,} tokens", err=True
-        )
+        note(f"perplexity {math.exp(min(-total / tokens, 700)):.6g} over {tokens:,} tokens")
+    if marked:
+        note(f"{marked} has a sentence mark, which is scored as a word; a line needs none")
+
+
+def _first_marked(batch: Batch) -> str | None:
+    for line, text in zip(batch.lines, batch.rows, strict=True):
+        if "<" in text and not SENTENCE_MARKS.isdisjoint(text.split()):
+            return f"{batch.source}: line {line}"
+    return None
 
 
 def _calls(

@@ -14,17 +14,15 @@ from probserve_server.fit.lm.recipe import Recipe
 from probserve_server.models.calls import Array
 from probserve_server.models.lm.vocabulary import (
     BOUNDARY,
-    ENDS,
-    STARTS,
+    SENTENCE_MARKS,
     UNKNOWN,
-    UNKNOWNS,
+    UNKNOWN_MARKS,
     Vocabulary,
 )
 from probserve_server.readers.files import display_name
 from probserve_server.readers.text import read_lines
 
-_MARKS = STARTS | ENDS
-_SPECIAL = _MARKS | UNKNOWNS
+_MARKS = SENTENCE_MARKS | UNKNOWN_MARKS
 _HELD_OUT_EVERY = 20
 _MOST_HELD_OUT = 2000
 _BLOCK = 1 << 16  # Sentences that are gathered at once, since each token needs an index.
@@ -110,10 +108,10 @@ def _lines(source: Path, encoding: str | None) -> Iterator[str]:
 
 def _sentences(words: list[str]) -> list[list[str]]:
     """A line's words, cut at any sentence marks, and with one spelling of the unknown word."""
-    if _SPECIAL.isdisjoint(words):
+    if _MARKS.isdisjoint(words):
         return [words] if words else []
-    runs = (run for is_mark, run in groupby(words, _MARKS.__contains__) if not is_mark)
-    return [[UNKNOWN if word in UNKNOWNS else word for word in run] for run in runs]
+    runs = (run for is_mark, run in groupby(words, SENTENCE_MARKS.__contains__) if not is_mark)
+    return [[UNKNOWN if word in UNKNOWN_MARKS else word for word in run] for run in runs]
 
 
 def _commonest(counts: Array, specials: Sequence[int], recipe: Recipe) -> Array:

@@ -10,10 +10,9 @@ from probserve_server.models.calls import Array, Columns, Payload, Texts, TokenI
 
 BOUNDARY = "<S>"
 UNKNOWN = "<UNK>"
-# How other toolkits' corpora spell them.
-STARTS = frozenset({"<s>", "<bos>", "<BOS>", BOUNDARY})
-ENDS = frozenset({"</s>", "</S>", "<eos>", "<EOS>"})
-UNKNOWNS = frozenset({"<unk>", "<Unk>", "[UNK]", "[unk]", "_UNK", UNKNOWN})
+# How other toolkits' corpora spell them. In a call these are words like any other.
+SENTENCE_MARKS = frozenset({BOUNDARY, "</S>", "<s>", "</s>", "<bos>", "<BOS>", "<eos>", "<EOS>"})
+UNKNOWN_MARKS = frozenset({UNKNOWN, "<unk>", "<Unk>", "[UNK]", "[unk]", "_UNK"})
 
 
 class Vocabulary:
@@ -32,7 +31,6 @@ class Vocabulary:
                 raise FileError(f"the vocabulary has no {special}")
         self.boundary = self._ids[BOUNDARY]
         self.unknown = self._ids[UNKNOWN]
-        self._marks = [marks.difference(self._ids) for marks in (STARTS, ENDS)]
         self.longest_bytes = max(len(word.encode()) for word in words)
 
     @classmethod
@@ -53,8 +51,7 @@ class Vocabulary:
         rows = _rows(field, payload)
         if isinstance(rows, Texts):
             look_up, unknown = self._ids.get, self.unknown
-            texts = (self._unmarked(field, t.split()) if "<" in t else t.split() for t in rows)
-            return [[look_up(word, unknown) for word in words] for words in texts]
+            return [[look_up(word, unknown) for word in text.split()] for text in rows]
         if isinstance(rows, TokenIds):
             for row, ids in enumerate(rows):
                 if ids and not 0 <= min(ids) <= max(ids) < len(self.words):
@@ -62,16 +59,6 @@ class Vocabulary:
             return rows
         self._check_ids(field, rows, 0)
         return rows.astype(np.int64).tolist()  # type: ignore[no-any-return]
-
-    def _unmarked(self, field: str, words: list[str]) -> list[str]:
-        """Sentence marks that are no words of this model mean what they did in `fit lm`'s corpus.
-
-        Every text starts a sentence, and `end` says whether a value ends one.
-        """
-        starts, ends = self._marks
-        if field == "values" and words[-1] in ends:
-            words = words[words[0] == BOUNDARY : -1]
-        return [BOUNDARY if word in ends else word for word in words if word not in starts]
 
     def _check_ids(self, field: str, ids: Array, first_row: int) -> None:
         good = inputs.is_code(ids, len(self.words))
