@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from probserve_server.cli.import_table import table
 from probserve_server.cli.output import note
-from probserve_server.cli.parameters import PATH, comma_list, named_lists
+from probserve_server.cli.parameters import PATH, comma_list, encoding_option, named_lists
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
 from probserve_server.importers.lm import Weights, import_lm
@@ -40,6 +40,7 @@ def import_group() -> None:
     metavar="FILE",
     help="One word a line.  [default: vocab.txt beside SOURCE]",
 )
+@encoding_option
 @_weights
 @click.option("--watch", "watching", is_flag=True, help="Go on, and publish each new checkpoint.")
 @click.option(
@@ -56,6 +57,7 @@ def lm(
     source: Path,
     to: Path,
     vocab: Path | None,
+    encoding: str | None,
     weights: Weights | None,
     watching: bool,
     keep: int,
@@ -67,7 +69,7 @@ def lm(
     """
 
     def publish_one(checkpoint: Path) -> None:
-        publish(lambda: import_lm(checkpoint, vocab, weights), to)
+        publish(lambda: import_lm(checkpoint, vocab, weights, encoding), to)
 
     context = click.get_current_context()
     for name in () if watching else ("keep", "poll"):

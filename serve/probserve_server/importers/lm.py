@@ -24,7 +24,12 @@ def is_lm(checkpoint: Checkpoint) -> bool:
     return _BIAS in checkpoint.shapes and "model/emb_0" in checkpoint.shapes
 
 
-def import_lm(source: Path, vocab: Path | None = None, weights: Weights | None = None) -> Draft:
+def import_lm(
+    source: Path,
+    vocab: Path | None = None,
+    weights: Weights | None = None,
+    encoding: str | None = None,
+) -> Draft:
     """Without `weights`, takes the moving averages if there are any."""
     with open_checkpoint(source) as checkpoint:
         spec = infer_spec(checkpoint)
@@ -32,7 +37,7 @@ def import_lm(source: Path, vocab: Path | None = None, weights: Weights | None =
         if weights == "ema" and not averages:
             raise FileError(f"{checkpoint.prefix} holds no EMA weights; use --weights raw")
         vocab = vocab or _default_vocabulary(checkpoint)
-        assets = {VOCABULARY: read_vocabulary(vocab, spec.words).as_asset()}
+        assets = {VOCABULARY: read_vocabulary(vocab, spec.words, encoding).as_asset()}
         tensors = {
             stored: checkpoint.weight(averages.get(name, name))
             for stored, name in _layer_variables(len(spec.layers)).items()

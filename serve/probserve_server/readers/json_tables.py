@@ -14,7 +14,7 @@ from probserve_server.readers import sheet
 from probserve_server.readers.header import find_header
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.sheet import Chunk, Row, Sheet
-from probserve_server.readers.text import Text
+from probserve_server.readers.text import Text, parse_json
 
 _log = logging.getLogger(__name__)
 _START = re.compile(
@@ -53,24 +53,14 @@ def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -
 def _records(text: Text, width: int) -> tuple[Records, str]:
     def by_line() -> Iterator[tuple[int, Any]]:
         numbered = enumerate(text.lines(), 1)
-        return ((n, _parse(line, n, text.name)) for n, line in numbered if line.strip())
+        return ((n, parse_json(line, text.name, n)) for n, line in numbered if line.strip())
 
     filled = (line for line in text.lines() if line.strip())
     if next(filled).rstrip().endswith(("}", "]")) and next(filled, "}").lstrip()[0] in "{[":
         return by_line, "line"
     text.rewind()
-    rows = _rows_of(_parse(text.read(-1), 1, text.name), width, text.name)
+    rows = _rows_of(parse_json(text.read(-1), text.name), width, text.name)
     return lambda: enumerate(rows, 1), "row"
-
-
-def _parse(source: str, line: int, name: str) -> Any:
-    try:
-        return json.loads(source)
-    except json.JSONDecodeError as error:
-        where = f"line {line + error.lineno - 1}, character {error.colno}"
-        raise FileError(f"{name}: {where} is not valid JSON: {error.msg}") from None
-    except (RecursionError, ValueError) as error:
-        raise FileError(f"{name}: line {line} cannot be read: {error}") from None
 
 
 def _rows_of(document: Any, width: int, name: str) -> list[Any]:

@@ -66,10 +66,19 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 def read_json(path: Path) -> Any:
+    return parse_json("\n".join(read_lines(path)), display_name(path))
+
+
+def parse_json(source: str, name: str, line: int = 1) -> Any:
+    """`source` starts at `line` of the file."""
     try:
-        return json.loads("\n".join(read_lines(path)))
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{display_name(path)} is not valid JSON: {error}") from None
+        return json.loads(source)
+    except json.JSONDecodeError as error:
+        where = f"line {line + error.lineno - 1}, character {error.colno}"
+        found = repr(source[error.pos :][:20]) if source[error.pos :].strip() else "nothing"
+        raise FileError(f"{name}: {where} is not valid JSON: {error.msg}; got {found}") from None
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"{name} is not valid JSON: {error}") from None
 
 
 def _detect_encoding(file: BinaryIO, name: str) -> str:
