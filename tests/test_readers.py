@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import itertools
 import lzma
 import re
 import zipfile
@@ -81,7 +82,7 @@ SAVED = {
         np.savetxt, FRAME, "%s", header="made today\nlength mass kind", footer="end"
     ),
     "savetxt-commas": written(np.savetxt, FRAME, "%s", ",", header="length,mass,kind"),
-    "ragged-tabs": "length\tmass\tkind\n1.5\t\t7\tb\nNA\t8 a\n20.25\t-3\tb\n",
+    "ragged-tabs": "length\tmass\tkind\n1.5\t\t7\tb\nNA\t8\ta\n20.25\t-3\tb\n",
     "trailing": CSV.replace(b"\n", b",\n").replace(b"kind,", b"kind"),
     "hint": b"sep=,\n" + CSV,
     "utf-16": CSV.decode().encode("utf-16-be"),
@@ -93,7 +94,7 @@ SAVED = {
     "xlsx": workbook(empty=pd.DataFrame(), notes=pd.DataFrame({"about": ["rods"]}), data=FRAME),
     "feather": written(FRAME.astype({"kind": "category"}).to_feather),
     "parquet": gzip.compress(FRAME.set_axis([5, 2, 9]).to_parquet()),
-    **{form: FRAME.to_json(orient=form) for form in ("records", "columns", "index", "split")},
+    **{form: FRAME.to_json(orient=form) for form in ("records", "columns", "split")},
     "table": FRAME.to_json(orient="table", index=False),
     "indented": FRAME.to_json(orient="records", indent=2),
     "wrapped": f'{{"count": 3, "items": {FRAME.to_json(orient="records")}}}',
@@ -129,6 +130,7 @@ def test_a_parquet_folder_keeps_its_order_and_its_partitions(tmp_path):
     [
         ("cp1251", "Москва и Новосибирск"),
         ("cp1252", "Größe der Bäume"),
+        ("cp1252", "café,thé"),
         ("cp932", "これは日本語です"),
         ("gb18030", "北京和上海的城市"),
     ],
@@ -141,7 +143,7 @@ def test_a_guessed_encoding_is_named(save, caplog, encoding, text):
 
 def test_options_settle_what_cannot_be_guessed(save):
     assert columns(save("x\nŁódź\n".encode("cp1250")), encoding="cp1250") == {"x": ["Łódź"]}
-    assert columns(save("x\n1.5\n-99.0\n-99\n"), missing=["-99"]) == {"x": [1.5, None, None]}
+    assert columns(save("x\n1,5\n-99,00\n-9,9e1\n"), missing=["-99"]) == {"x": [1.5, None, None]}
     assert columns(save("x\nNA\n?\nFR\n"), missing=["?"]) == {"x": ["NA", None, "FR"]}
     assert columns(save(FRAME.to_parquet()), missing=["-3"])["mass"] == [7, 8, None]
     assert_array_equal(rows(save(workbook(a=FRAME[:1], b=FRAME)), sheet="b"), CELLS)
@@ -160,8 +162,13 @@ def test_options_settle_what_cannot_be_guessed(save):
         ",10,20\n" + "".join(f"{name},12,{len(name)}\n" for name in ("a", "b", "c", "d", "ee")),
         "400.5,401.0,401.5,402.0\n" + "0.5,0.25,0.75,0.5\n" * 5,
         "n.a.,2.5\n1.5,3.5\n2.5,4.5\n",
+        "0,1,2\n1,0,2\n0,1,1\n",
+        "2022,2023\n1500,2600\n900,4100\n",
+        "0.1,0.5,0.9\n" + "120,300,950\n900,100,500\n" * 3,
+        "3,0,2\n" + "0.5,0.25,0.75\n" * 5,
+        "0\n" + "61\n71\n" * 3,
     ],
-    ids=range(8),
+    ids=itertools.count(),
 )
 def test_a_first_row_that_may_be_a_header_is_asked_about(save, content):
     for read in (columns, lambda path: rows(path, NAMELESS)):
@@ -177,7 +184,9 @@ def test_a_first_row_that_may_be_a_header_is_asked_about(save, content):
         ("1990,1995\n1985,2001\n2003,2004\n", [1990, 1995]),
         ("1,\n2,\n", [1, np.nan]),
         ("# seed 7\n# two columns of numbers\n1.5 2\n3 4\n", [1.5, 2]),
-        ("x,y\ncm,kg\n1.5,2\n", [1.5, 2]),
+        ("[0, 1]\n[2.5, 3.5]\n", [0, 1]),
+        ("% x y\n1.5 2\n# end\n", [1.5, 2]),
+        ("# note\n" * 300 + "x,y\n1.5,2\n", [1.5, 2]),
         (",x,y\n7,1.5,2\n", [1.5, 2]),
         ("[null, null]\n[1, 2]\n", [np.nan, np.nan]),
     ],
@@ -207,8 +216,13 @@ def test_the_first_row_for_a_model_without_names(save, content, first):
         (workbook(a=FRAME, b=FRAME), "has the sheets a, b; choose one with --sheet"),
         (workbook(a=FRAME.assign(mass=[1, "x", 2])), "row 5, column mass is 'x'"),
         (FRAME.to_parquet()[:-9], "not readable as Parquet"),
+        ("kind\tlength\tmass\nb 7\t1.5\na\t2\t3\nb\t4\t5\n", "line 2 has 2 cells; expected 3"),
+        ("length,mass,kind\n12,1.5,a,1\n7,2.5,b,1\n", "line 2 has 4 cells; expected 3"),
+        ("1.5,x\n1,2,a\n3,4,b\n", "line 1 has 2 cells; expected 3"),
+        (FRAME.to_json(orient="index"), "save a list of records"),
+        (FRAME["mass"].to_json(), "save a list of records"),
     ],
-    ids=range(18),
+    ids=itertools.count(),
 )
 def test_a_refusal_names_the_line_and_the_cause(save, content, cause):
     with pytest.raises(FileError, match=re.escape(cause)):
@@ -221,7 +235,7 @@ def test_a_refusal_names_the_line_and_the_cause(save, content, cause):
         ["03.02.2024", "17.02.2024"],
         ["1 min", "15 min"],
         ["1.2.3", "10.0.1"],
-        ["10.0.0.1", "192.168.1.20"],
+        ["192.168.100.200", "172.160.100.201"],
         ["030 1234 567", "040 98 76 54"],
         ["1", "007"],
         ["1", "12345678901234567890"],
@@ -229,6 +243,44 @@ def test_a_refusal_names_the_line_and_the_cause(save, content, cause):
 )
 def test_text_that_is_much_like_a_number(save, cells):
     assert columns(save(pd.DataFrame({"a": cells, "b": 1.5}).to_csv(index=False)))["a"] == cells
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        ("wait\n1 min\n15 min\n", {"wait": ["1 min", "15 min"]}),
+        ("name\nAnn Lee\nBob Ray\n", {"name": ["Ann Lee", "Bob Ray"]}),
+        ("Towns\n\nk,g\nRome,f\nOslo,f\n", {"k": ["Rome", "Oslo"], "g": ["f", "f"]}),
+        ("#,n\n#12,1.5\n13x,2.5\n", {"#": ["#12", "13x"], "n": [1.5, 2.5]}),
+        ('"a"\n"4" 1.5\n"4.1" 2\n"2" 3\n', {"column_1": [4, 4.1, 2], "a": [1.5, 2, 3]}),
+        ('{"a": 1.5, "tags": ["x"]}', {"a": [1.5], "tags": ['["x"]']}),
+    ],
+)
+def test_a_table_that_could_be_taken_for_another(save, content, wanted):
+    assert columns(save(content)) == wanted
+
+
+def test_a_decimal_comma_shows_wherever_it_first_comes(save):
+    assert rows(save("x\n1,5\n2,25\n"), [ColumnShape("x")]).tolist() == [[1.5], [2.25]]
+    body = "x;y\n" + "1;2\n" * 40_000
+    assert rows(save(body + "1;2,5\n"), NAMELESS)[-1].tolist() == [1, 2.5]
+    assert columns(save(body + "1;2,5\n"))["y"][-1] == 2.5
+    with pytest.raises(FileError, match="could mark decimals or thousands"):
+        rows(save(body + "1;2.125\n" * 600_000 + "1;2,5\n"), NAMELESS)
+
+
+def test_partitions_are_typed_as_cells_are(tmp_path):
+    for folder in ("zip=02134/rate=0.5/at=20240101120000", "zip=10115/rate=2/at=7"):
+        (tmp_path / folder).mkdir(parents=True)
+        pd.DataFrame({"x": [1]}).to_parquet(tmp_path / folder / "part.parquet")
+    wanted = {"x": [1, 1], "zip": ["02134", "10115"], "rate": [0.5, 2], "at": [20240101120000, 7]}
+    assert columns(tmp_path) == wanted
+
+
+def test_a_wrong_encoding_is_refused(save):
+    for encoding, cause in (("utf-16", "is not utf-16 text"), ("runes", "got 'runes'")):
+        with pytest.raises(FileError, match=cause):
+            rows(save(CSV), encoding=encoding)
 
 
 def test_a_type_is_that_of_the_whole_column(save):

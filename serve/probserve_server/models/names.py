@@ -23,6 +23,7 @@ def fold(name: str) -> Hashable:
         return name
     if _NUMBER.fullmatch(name := name.strip()):
         return Decimal(name.replace(",", "."))
+    name = re.sub(r"^#\s*(?=[^\d\s])", "", name)  # NumPy's savetxt puts a # before the header.
     # The command line prints control characters escaped, and has to know them again.
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", escaped(name).casefold()))
 

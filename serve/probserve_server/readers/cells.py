@@ -57,11 +57,19 @@ def as_text(cells: Cells) -> Cells:
         raise BadCell(0, f"its type, {cells.type}, is neither a number nor text") from None
 
 
-def without(cells: Cells, missing: Collection[Any]) -> Cells:
-    """With null in place of each of `missing`."""
-    known = cells if is_text(cells) else cells.cast(pa.float64(), safe=False)
-    found = pc.is_in(known, pa.array(list(missing), known.type))
+def without(cells: Cells, missing: Collection[str]) -> Cells:
+    """Text, with null in place of each of `missing`."""
+    found = pc.is_in(cells, pa.array(list(missing), cells.type))
     return pc.if_else(found, None, cells) if pc.any(found).as_py() else cells
+
+
+def without_values(cells: Cells, missing: list[float]) -> Cells:
+    """With null in place of these numbers, however they are written."""
+    if is_text(cells):
+        values = _with_points(pc.if_else(matching(cells, spellings.NUMBER), cells, None))
+    elif not is_numeric(values := cells):
+        return cells
+    return pc.if_else(pc.is_in(values.cast("float64", False), pa.array(missing)), None, cells)
 
 
 def parsed(cells: Cells, kind: pa.DataType, missing: Collection[str]) -> Cells | None:
@@ -77,40 +85,54 @@ def parsed(cells: Cells, kind: pa.DataType, missing: Collection[str]) -> Cells |
 
 
 class Numbers:
-    """Reads numbers with the one decimal mark that a file uses. Any thread may use it."""
+    """Reads numbers with the one decimal mark that a file uses. Any thread may call `read`."""
 
-    def __init__(self, columns: Iterable[Cells] = (), missing: Collection[str] = ()) -> None:
+    def __init__(self, missing: Collection[str] = ()) -> None:
         self._missing = missing
+        self.mark, self._is_settled = ".", False
+
+    def see(self, columns: Iterable[Cells]) -> None:
+        """Settles the mark, if these are the file's first cells that have one."""
+        if self._is_settled:
+            return
         counts, doubtful = dict.fromkeys(".,", 0), None
-        for cells in (column[:SAMPLE_ROWS] for column in columns if is_text(column)):
-            unclear = matching(cells, spellings.MAYBE_THOUSANDS)
-            telling = matching(cells, spellings.NUMBER) & ~unclear
-            for mark in counts:
-                counts[mark] += int((telling & matching(cells, f".*[{mark}].*")).sum())
-            if unclear.any() and matching(cells, "[0-9]{2,3}").any():
-                doubtful = str(cells[int(unclear.argmax())])
-        self.mark, self._other = sorted(counts, key=lambda mark: -counts[mark])
-        if doubtful and "." in doubtful and not any(counts.values()):
-            _log.warning(
-                "the point in %s is read as decimal, though it may mark thousands", doubtful
-            )
+        for cells in columns:
+            if pa.types.is_floating(cells.type):
+                counts["."] += bool(pc.any(pc.not_equal(cells, pc.floor(cells))).as_py())
+            for mark in counts if is_text(cells) else ():
+                marked = cells.filter(pc.match_substring(cells, mark))[:SAMPLE_ROWS]
+                unclear = matching(marked, spellings.MAYBE_THOUSANDS)
+                counts[mark] += int((matching(marked, spellings.NUMBER) & ~unclear).sum())
+                self._is_settled |= mark == "." and bool(unclear.any())
+                if mark == "." and unclear.any() and matching(cells, "[0-9]{2,3}").any():
+                    doubtful = str(marked[int(unclear.argmax())])
+        self.mark = max(counts, key=counts.__getitem__)
+        self._is_settled |= any(counts.values())
+        if doubtful and not any(counts.values()):
+            message = "the point in %s is read as decimal, though it may mark thousands"
+            _log.warning(message, doubtful)
 
     def read(self, cells: Cells) -> Array:
         """float64, with NaN for a missing cell. Raises BadCell."""
         if not (is_numeric(cells) or pa.types.is_boolean(cells.type)):
             text = as_text(cells)
             cells = parsed(text, pa.float64(), self._missing) if self.mark == "." else None
-            cells = self._with_points(without(text, self._missing)) if cells is None else cells
+            cells = self._checked(without(text, self._missing)) if cells is None else cells
         numbers = np.asarray(cells.cast(pa.float64(), safe=False))
         require(~np.isinf(numbers), "expected a finite number")
         return numbers
 
-    def _with_points(self, cells: Cells) -> Cells:
+    def _checked(self, cells: Cells) -> Cells:
         plain = matching(cells, f"{spellings.NUMBER}|(?i:nan)", null=True)
         require(plain, "expected a finite number, with no unit or thousands mark")
+        other = ".,".replace(self.mark, "")
         require(
-            ~matching(cells, f".*[{self._other}].*"),
-            f"its {self._other!r} could mark decimals or thousands; "
+            ~matching(cells, f".*[{other}].*"),
+            f"its {other!r} could mark decimals or thousands; "
             f"write numbers with {self.mark!r} for decimals, and no other mark",
         )
-        return pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), ",", ".")
+        return _with_points(cells)
+
+
+def _with_points(cells: Cells) -> Cells:
+    return pc.replace_substring(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), ",", ".")

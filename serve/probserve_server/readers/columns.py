@@ -70,15 +70,14 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
     chunks = sheet.read(read)
     if (first := next(chunks, None)) is None:
         raise FileError(f"{sheet.name} has no rows")
-    heads = {
-        p: c for p, c in zip(read, first.columns, strict=True) if p not in labels + text + keys
-    }
-    numbers = Numbers((heads[p] for p in places if p in heads), sheet.missing)
-    if not sheet.is_typed:
-        sheet.reals.update({p: numbers.mark for p in heads if _is_real(heads[p], sheet.missing)})
+    guessed = set() if sheet.is_typed else set(places).difference(labels, text, keys)
+    heads = {p: cells for p, cells in zip(read, first.columns, strict=True) if p in guessed}
+    (numbers := Numbers(sheet.missing)).see(heads.values())
+    sheet.reals.update({p: numbers.mark for p in heads if _is_real(heads[p], sheet.missing)})
     lines, parts = [], {place: list[Cells]() for place in read}
     for chunk in itertools.chain([first], chunks):
         totals.see_labels(chunk)
+        numbers.see(c for p, c in zip(read, chunk.columns, strict=True) if p in guessed)
         lines.append(chunk.lines)
         for place, cells in zip(read, chunk.columns, strict=True):
             parts[place].append(cells)
@@ -96,7 +95,7 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
             return reals(place, pieces)
         cells = joined(pieces)
         if sheet.is_typed:
-            return cells
+            return arrow.as_text(cells) if place in text and arrow.is_numeric(cells) else cells
         if place in text or place in keys:
             cells = without(cells, {spellings.DUMPED_NULL}.intersection(sheet.missing))
             return cells if place in text else _keys(cells)

@@ -27,6 +27,7 @@ from probserve_server.readers.sheet import Chunk, Row, Sheet
 from probserve_server.readers.text import Text
 
 BLOCK_CHARACTERS = 1 << 22
+csv.field_size_limit(1 << 24)
 
 
 _Block = tuple[range, bytes]
@@ -48,7 +49,8 @@ def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShap
     separator = options.separator or (hint[1] if hint else _find_separator(head, len(model)))
     lines = itertools.islice(text.lines(), bool(hint), None)
     rows = _split(lines, 1 + bool(hint), separator, text.name)
-    headings, start = find_header(rows, text.name, "line", options.header, model)
+    is_printed = separator == " " or all(line.startswith('"') for line in head[1:3] if line)
+    headings, start = find_header(rows, text.name, "line", options.header, model, is_printed)
 
     reals: dict[int, str] = {}
     gaps = ["", *(spellings.MISSING if options.missing is None else options.missing)]
@@ -71,7 +73,7 @@ def _chunks(text: Text, dialect: _Dialect, start: int) -> Iterator[Chunk]:
             yield Chunk(np.arange(lines.start, lines.stop), columns)
             continue
         rows = _split_blocks(itertools.chain([(lines, data)], blocks), lines.start, dialect, text)
-        filled = ((n, [""] * width if _is_void(cells, width) else cells) for n, cells in rows)
+        filled = ((n, [""] * width if _is_void(cells, dialect) else cells) for n, cells in rows)
         yield from sheet.chunks_of(filled, width, f"{text.name}: line")
 
 
@@ -115,9 +117,10 @@ def _split_blocks(
             return
 
 
-def _is_void(cells: list[str], width: int) -> bool:
+def _is_void(cells: list[str], dialect: _Dialect) -> bool:
     """Whether the line is empty or a comment."""
-    return not any(cells) or (len(cells) != width and bool(re.match("#( |$)", cells[0])))
+    is_no_row = len(cells) != dialect.width or dialect.separator == " "
+    return not any(cells) or (is_no_row and bool(re.match("#( |$)", cells[0])))
 
 
 def _is_plain(columns: list[Cells]) -> bool:
@@ -153,7 +156,9 @@ def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] |
     if any(cells.type != pa.null() for cells in columns[width:]):
         return None
     # A run of spaces is one separator, which Arrow would take for several.
-    if separator == " " and any(run in b"\n" + data for run in (b"\t", b"  ", b"\n ", b" \n")):
+    if separator == " " and any(
+        run in b"\n" + data for run in (b"\t", b"  ", b"\n ", b" \n", b"\n#")
+    ):
         return None
     for place, cells in enumerate(columns[:width]):
         if is_text(cells) and any(map(_has_padding, cells.chunks)):
@@ -205,22 +210,37 @@ def _unpadded(line: str, separator: str) -> str:
 def _find_separator(head: list[str], width: int) -> str:
     """The one that splits most lines alike. Commas come late, since they may be decimal."""
     lines = [line[:100_000] for line in head if line.strip()]
-    lines = [line for line in lines if not line.startswith("#")] or lines
+    lines = [line for line in lines if not line.startswith(("#", "% "))] or lines or [""]
     # A single heading above numbers such as 1,5 shows that the comma is decimal.
-    is_headed = not width and len(lines) > 1 and re.fullmatch(r"[^\W\d][^,]*", lines[0])
-    if is_headed and all(spellings.is_number(x) or spellings.is_missing(x) for x in lines[1:]):
+    is_headed = width < 2 and len(lines) > 1 and re.fullmatch(r"[^\W\d][^,]*", lines[0])
+    if is_headed and all(map(_is_number_or_gap, lines[1:])):
         return ";"
     splits = {separator: _commonest_split(lines, separator) for separator in "\t;|, "}
     best = max("\t;|,", key=lambda separator: splits[separator][0])
     (alike, cells), (alike_by_spaces, cells_by_spaces) = splits[best], splits[" "]
-    # Columns that were lined up by eye mix tabs with spaces, or double them.
-    is_tidier = alike_by_spaces > alike and cells_by_spaces == cells
-    is_finer = alike_by_spaces >= alike and all(re.search(r"\d  +-?\d", x) for x in lines[-9:])
-    if 2 * alike >= len(lines) > 0 and not (best == "\t" and (is_tidier or is_finer)):
-        return best
-    if 2 * alike_by_spaces >= len(lines) > 0:
+    if 2 * alike >= len(lines):
+        # Columns that were lined up by eye mix tabs with spaces, or double them.
+        is_tidier = alike_by_spaces > alike and cells_by_spaces == cells
+        is_finer = alike_by_spaces >= alike and all(re.search(r"\d  +-?\d", x) for x in lines[-9:])
+        odd = (line for line in lines if line.count("\t") != cells - 1 and " " in line.strip())
+        is_safe = all(_is_number_or_gap(cell) for line in odd for cell in line.split())
+        return " " if best == "\t" and (is_finer or (is_tidier and is_safe)) else best
+    if 2 * alike_by_spaces >= len(lines) and not _is_one_column_of_phrases(lines):
         return " "
     return ";" if width == 1 else ","
+
+
+def _is_number_or_gap(cell: str) -> bool:
+    return spellings.is_number(cell.strip()) or spellings.is_missing(cell.strip())
+
+
+def _is_one_column_of_phrases(lines: list[str]) -> bool:
+    """Such as `wait` above `15 min`. Below a title there would be a header, with no digits."""
+    first, last = lines[0].split(), lines[-1].strip()
+    if len(lines) < 2 or len(first) > 1 or re.search('["\t]|  ', last):
+        return False
+    is_alike = bool(re.search(r"\d", lines[1])) == bool(re.search(r"\d", last))
+    return is_alike and not all(map(_is_number_or_gap, last.split()))
 
 
 def _commonest_split(lines: list[str], separator: str) -> tuple[int, int]:

@@ -4,7 +4,8 @@ import functools
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from probserve_server.errors import FileError
@@ -18,7 +19,8 @@ from probserve_server.readers.text import Text, parse_json
 
 _log = logging.getLogger(__name__)
 _START = re.compile(
-    r'^[ \t]*\{\s*"|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])', re.M
+    r'^[ \t]*\{\s*"(?!.*\}\t+[^\s])|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])',
+    re.M,
 )
 
 Records = Callable[[], Iterator[tuple[int, Any]]]
@@ -30,9 +32,9 @@ def is_json(text: Text) -> bool:
 
 
 def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
-    records, unit = _records(text, len(model))
+    records, unit = _records(text, model)
     where = f"{text.name}: {unit}"
-    if isinstance(next(records(), (0, None))[1], dict):
+    if isinstance(first := next(records(), (0, None))[1], dict):
         keys = _keys(records(), where)
 
         def by_key(places: list[int]) -> Iterator[Chunk]:
@@ -41,7 +43,9 @@ def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -
         return Sheet(text.name, keys, by_key, unit)
     # A row of nulls is a row, which the search for a header would pass over.
     marked = ((n, [cell or "NA" for cell in cells]) for n, cells in _in_order(records(), where))
-    headings, start = find_header(marked, text.name, unit, options.header, model)
+    has_text = isinstance(first, list) and any(isinstance(cell, str) for cell in first)
+    header = options.header if has_text or isinstance(first, str) else bool(options.header)
+    headings, start = find_header(marked, text.name, unit, header, model)
 
     def in_order(places: list[int]) -> Iterator[Chunk]:
         rows = (row for row in _in_order(records(), where) if row[0] >= start)
@@ -50,7 +54,7 @@ def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -
     return Sheet(text.name, headings, in_order, unit)
 
 
-def _records(text: Text, width: int) -> tuple[Records, str]:
+def _records(text: Text, model: Sequence[ColumnShape]) -> tuple[Records, str]:
     def by_line() -> Iterator[tuple[int, Any]]:
         numbered = enumerate(text.lines(), 1)
         return ((n, parse_json(line, text.name, n)) for n, line in numbered if line.strip())
@@ -59,34 +63,38 @@ def _records(text: Text, width: int) -> tuple[Records, str]:
     if next(filled).rstrip().endswith(("}", "]")) and next(filled, "}").lstrip()[0] in "{[":
         return by_line, "line"
     text.rewind()
-    rows = _rows_of(parse_json(text.read(-1), text.name), width, text.name)
+    rows = _rows_of(parse_json(text.read(-1), text.name), model, text.name)
     return lambda: enumerate(rows, 1), "row"
 
 
-def _rows_of(document: Any, width: int, name: str) -> list[Any]:
-    """The rows of a list, or of any form that pandas' `to_json` writes."""
-    if isinstance(document, list):
-        is_one_row = width > 1 and not any(isinstance(row, list | dict) for row in document)
-        return [document] if is_one_row else document
+def _rows_of(document: Any, model: Sequence[ColumnShape], name: str) -> list[Any]:
+    """The rows of a list, or of an object whose form leaves no doubt."""
+    if not isinstance(document, dict):
+        is_flat = bool(document) and not any(isinstance(row, list | dict) for row in document)
+        return [document] if is_flat and len(model) != 1 else list(document)
+    parts = list(document.values())
+    plain = [key for key, part in document.items() if not isinstance(part, list | dict)]
+    lists = [key for key, part in document.items() if _are(dict, part)]
+    if model and all(names.match([column.name for column in model], plain)):
+        return [document]
     match document:
         case {"columns": list(keys), "data": list(rows)} if _are(list, rows):
             if {len(row) for row in rows} == {len(keys)}:
                 return [dict(zip(map(_text, keys), row, strict=True)) for row in rows]
-        case {"schema": {"fields": _}, "data": list(rows)}:
-            return rows
-        case dict() if not any(isinstance(part, list | dict) for part in document.values()):
+        case _ if len(lists) == 1:
+            _log.info("%s: the rows are those under %r", name, lists[0])
+            return list(document[lists[0]])
+        case _ if all(map(str.isdecimal, document)):  # A series, or a frame by rows or by columns.
+            pass
+        case _ if plain:
             return [document]
-        case dict() if len(found := [p for p in document.values() if _are(dict, p)]) == 1:
-            return found[0]  # type: ignore[no-any-return]
-        case dict() if _are(list, parts := list(document.values())):
+        case _ if _are(list, parts):
             if len({len(part) for part in parts}) == 1 and not any(_are(list, p) for p in parts):
                 return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-        case dict() if _are(dict, parts := list(document.values())):
-            inner = dict.fromkeys(key for part in parts for key in part)
-            by_row, by_column = (all(map(str.isdecimal, keys)) for keys in (document, inner))
-            if by_row != by_column:
-                rows = [{key: part.get(row) for key, part in document.items()} for row in inner]
-                return parts if by_row else rows
+        case _ if _are(dict, parts):
+            index = dict.fromkeys(key for part in parts for key in part)
+            if all(map(str.isdecimal, index)):
+                return [{key: part.get(row) for key, part in document.items()} for row in index]
     raise FileError(
         f"{name} is one JSON object, whose rows cannot be told from its columns; "
         "save a list of records, as pandas' to_json(orient='records') does"
@@ -100,13 +108,16 @@ def _are(kind: type, items: Any) -> bool:
 def _keys(records: Iterator[tuple[int, Any]], where: str) -> list[str]:
     """Those of all rows. A key that an earlier row spelled otherwise is not a new one."""
     keys: list[str] = []
-    last: list[str] = []
+    seen: set[str] = set()
+    folded: dict[Hashable, list[str]] = defaultdict(list)
     for number, record in records:
         if not isinstance(record, dict):
             raise FileError(f"{where} {number} is not an object, as the rows before it are")
-        if (own := list(record)) != last:
-            last = own
-            keys += [k for k, found in zip(own, names.match(own, keys), strict=True) if not found]
+        for key in [key for key in record if key not in seen]:
+            seen.add(key)
+            if all(twin in record for twin in folded[names.fold(key)]):
+                folded[names.fold(key)].append(key)
+                keys.append(key)
     if not keys:
         raise FileError(f"{where} 1 has no keys")
     return [_text(key) for key in keys]

@@ -33,11 +33,12 @@ def read_rows(
         places, by_name = _find_columns(sheet, model, is_given)
         wanted = sorted({0, *places.values()})
         reals = [index for index in places if not model[index].labels]
-        totals, reader, empty = Totals(sheet), None, set(places)
+        totals, reader = Totals(sheet), _ColumnReader(sheet, by_name)
+        empty, count = set(places), 0
         for chunk in sheet.read(wanted):
             at = dict(zip(wanted, chunk.columns, strict=True))
             cells = {index: at[place] for index, place in places.items()}
-            reader = reader or _ColumnReader(sheet, [cells[index] for index in reals], by_name)
+            reader.numbers.see(cells[index] for index in reals)
             sheet.reals.update({places[index]: reader.numbers.mark for index in reals})
             rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
             jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
@@ -45,8 +46,9 @@ def read_rows(
             totals.see_labels(chunk)
             totals.see_numbers(chunk.lines, [rows[:, index] for index in reals])
             empty = {index for index in empty if np.isnan(rows[:, index]).all()}
+            count += len(rows)
             yield chunk.lines, rows
-    if reader is None:
+    if not count:
         raise FileError(f"{sheet.name} has no rows")
     totals.report()
     # A workbook's formulas are empty until a spreadsheet has worked them out.
@@ -73,7 +75,9 @@ def _find_columns(
     if len(places) != len(model):
         besides = ", besides the rows' names" * bool(sheet.row_names)
         raise FileError(f"{sheet.name} has {len(places)} columns{besides}; expected {len(model)}")
-    if has_names:
+    if all(wanted):
+        _log.info("%s has no column names, so it is read as %s", sheet.name, ", ".join(wanted[:12]))
+    elif has_names:
         order = ", ".join(headings[:12]) + ", ..." * (len(headings) > 12)
         _log.info("%s: the model has no column names, so it takes %s in order", sheet.name, order)
     return dict(enumerate(places)), False
@@ -82,8 +86,8 @@ def _find_columns(
 class _ColumnReader:
     """Any thread may use it."""
 
-    def __init__(self, sheet: Sheet, sample: list[Cells], by_name: bool) -> None:
-        self._sheet, self.numbers = sheet, Numbers(sample, sheet.missing)
+    def __init__(self, sheet: Sheet, by_name: bool) -> None:
+        self._sheet, self.numbers = sheet, Numbers(sheet.missing)
         self._has_codes = sheet.is_typed and not by_name  # As any array has.
 
     def fill(self, job: tuple[Array, Cells, ColumnShape, int, Array]) -> None:

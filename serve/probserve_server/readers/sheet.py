@@ -14,7 +14,7 @@ import pyarrow as pa
 from probserve_server.errors import FileError
 from probserve_server.models import names
 from probserve_server.models.calls import Array
-from probserve_server.readers.cells import BadCell, Cells, is_numeric, is_text, without
+from probserve_server.readers.cells import BadCell, Cells, is_text, without, without_values
 
 _log = logging.getLogger(__name__)
 
@@ -61,12 +61,10 @@ class Sheet:
         if missing is None:
             return self
         numbers = [float(word) for word in missing if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", word)]
-        texts = [*missing, *map(str, numbers)]
 
         def marked(cells: Cells) -> Cells:
-            if is_text(cells):
-                return without(cells, texts)
-            return without(cells, numbers) if numbers and is_numeric(cells) else cells
+            cells = without(cells, missing) if is_text(cells) else cells
+            return without_values(cells, numbers) if numbers else cells
 
         def read(places: list[int]) -> Iterator[Chunk]:
             return (Chunk(lines, [*map(marked, columns)]) for lines, columns in self.read(places))

@@ -3,7 +3,9 @@
 import io
 import json
 import logging
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +19,7 @@ _BLOCK = 1 << 16
 # The fewer encodings it may choose from, the more often chardet is right on a small file.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "gb18030"),
+    *("cp1252", "cp932", "gb18030", "cp1251"),
 )
 
 
@@ -56,7 +58,9 @@ class Text:
     def _refusal(self, character: str, cause: str) -> FileError:
         self.rewind()
         self._file.reconfigure(errors="replace")
-        number = next((n for n, line in enumerate(self._file, 1) if character in line), 1)
+        number = 1
+        with suppress(UnicodeError):  # UTF-16 without a byte-order mark fails even so.
+            number = next((n for n, line in enumerate(self._file, 1) if character in line), 1)
         return FileError(f"{self.name}: line {number} {cause}; --encoding can name another")
 
 
@@ -87,7 +91,9 @@ def _detect_encoding(file: BinaryIO, name: str) -> str:
     telling = next((block for block in blocks if not block.isascii() or 0 in block), b"")
     if 0 not in telling:  # Lines of ASCII would drown the few that tell.
         telling = b"".join(line for line in telling.splitlines(True) if not line.isascii())
-    found = chardet.detect(telling, include_encodings=_ENCODINGS, compat_names=False)
+    # With no two Cyrillic letters together, chardet would still take the é of café for one.
+    offered = _ENCODINGS if re.search(rb"[\xc0-\xff]{2}", telling) else _ENCODINGS[:-1]
+    found = chardet.detect(telling, include_encodings=offered, compat_names=False)
     file.seek(0)
     if not (encoding := found["encoding"] or "utf-8").startswith("utf"):
         _log.warning("%s is not UTF-8, so it is read as %s; --encoding settles it", name, encoding)

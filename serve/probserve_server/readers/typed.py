@@ -1,10 +1,12 @@
 """Tables that store their types: Parquet, Feather, `.npy`, and columns already in memory."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -50,16 +52,19 @@ def folder_sheet(folder: Path) -> Sheet:
     if (folder / "_delta_log").exists():
         raise FileError(f"{folder} is a Delta table, which keeps deleted rows; save it as Parquet")
     with _reading(name := str(folder)):
-        found = dataset.dataset(name, format="parquet", partitioning="hive")
-        parts = sorted(found.get_fragments(), key=lambda part: _in_natural_order(part.path))
-        if not parts:
+        paths = dataset.dataset(name, format="parquet").files
+        if not paths:
             raise FileError(f"{name} is a folder with no Parquet files")
-        for part in parts:
-            if set(part.physical_schema.names) != set(parts[0].physical_schema.names):
+        keys = _partition_keys([Path(path).parent.relative_to(folder) for path in paths])
+        partitioning = dataset.partitioning(keys, flavor="hive")
+        found = dataset.dataset(name, format="parquet", partitioning=partitioning)
+        parts = sorted(found.get_fragments(), key=lambda part: _in_natural_order(part.path))
+        own = [{*filter(_is_users, part.physical_schema.names)} for part in parts]
+        for part, columns in zip(parts, own, strict=True):
+            if columns != own[0]:
                 raise FileError(f"{part.path} has other columns than {parts[0].path}")
-        keys = [key for key in found.schema if key.name not in parts[0].physical_schema.names]
         # A part in which a column is all gaps may give it no type, or a narrower one.
-        schemas = [*(part.physical_schema for part in parts), pa.schema(keys)]
+        schemas = [*(part.physical_schema for part in parts), keys]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
 
     def batches(places: list[int]) -> Iterator[pa.RecordBatch]:
@@ -96,8 +101,7 @@ def npy_sheet(file: BinaryIO, name: str, width: int) -> Sheet:
 
 def _sheet(name: str, schema: pa.Schema, batches: Batches) -> Sheet:
     with _reading(name):
-        # pandas saves a filtered frame's row numbers as a column that the user never made.
-        kept = [p for p, n in enumerate(schema.names) if not n.startswith("__index_level_")]
+        kept = [p for p, n in enumerate(schema.names) if _is_users(n)]
         notes = {k.decode(): v.decode(errors="replace") for k, v in (schema.metadata or {}).items()}
 
     def read(places: list[int]) -> Iterator[Chunk]:
@@ -119,6 +123,25 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
         raise FileError(f"{name} is not readable as Parquet or Feather: {error}") from None
+
+
+def _is_users(column: str) -> bool:
+    """pandas saves a filtered frame's row numbers as a column that the user never made."""
+    return not column.startswith("__index_level_")
+
+
+def _partition_keys(folders: list[Path]) -> pa.Schema:
+    """Arrow's own guess would drop the zero of `zip=02134`, and take `rate=0.5` for text."""
+    values = defaultdict(set)
+    for key, mark, value in (part.partition("=") for folder in folders for part in folder.parts):
+        if mark and value != "__HIVE_DEFAULT_PARTITION__":
+            values[unquote(key)].add(value)
+    whole = "0|-?[1-9][0-9]{0,17}"
+    patterns = {"int64": whole, "float64": rf"{whole}|-?[0-9]+\.[0-9]+", "string": ".*"}
+    return pa.schema(
+        (key, next(kind for kind, p in patterns.items() if all(re.fullmatch(p, v) for v in found)))
+        for key, found in values.items()
+    )
 
 
 def _in_natural_order(path: str) -> list[str]:

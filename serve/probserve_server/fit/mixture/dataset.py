@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,12 @@ from probserve_server.readers.columns import Choice, Column, read_columns
 from probserve_server.readers.formats import open_sheet
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.sheet import Sheet, places_of
-from probserve_server.readers.spellings import UNIT
+from probserve_server.readers.spellings import MAYBE_THOUSANDS, UNIT
 from probserve_server.readers.typed import frame_sheet
 
 _log = logging.getLogger(__name__)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|key|no|nr)|index|row|unnamed.*)|.*[a-z](Id|ID)")
+_INDEX_NAMES = ("index", "level_0", "rownames", "row.names")
 _LEAST_ROWS_TO_JUDGE = 10
 
 
@@ -152,8 +154,11 @@ def _codes(column: Column) -> tuple[Array, tuple[str, ...]]:
 
 def _label(spelling: str) -> str:
     """One spelling for what programs, not people, write in two ways: `1.0`, and loose accents."""
-    whole = re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", spelling)
-    return whole[1] if whole else unicodedata.normalize("NFC", spelling)
+    value = fold(spelling)
+    has_point = re.search("[.,]", spelling) and not re.fullmatch(MAYBE_THOUSANDS, spelling)
+    if has_point and isinstance(value, Decimal) and value == value.to_integral():
+        return str(int(value))
+    return unicodedata.normalize("NFC", spelling)
 
 
 def _warn_of_lookalikes(name: str, labels: list[str]) -> None:
@@ -175,7 +180,8 @@ def _is_wanted(
         return False
     if labels and all(re.fullmatch(f"-?[0-9.,]+{UNIT}", label) for label in labels):
         _log.warning("column %s has units, as in %r, so it is not read as numbers", name, labels[0])
-    is_index = column.place in sheet.row_names
+    is_kept_index = not (labels or column.place or (known % 1).any()) and name in _INDEX_NAMES
+    is_index = column.place in sheet.row_names or is_kept_index
     if is_index or _looks_like_an_id(name, bool(sheet.headings[column.place]), known, labels):
         what = "the rows' index" if is_index else "an id"
         if column.place in named:
