@@ -92,7 +92,7 @@ SAVED = {
     "zstd": pa.compress(CSV, "zstd", asbytes=True),
     "zip": zipped(**{"a/table.csv": CSV, "__MACOSX/a/._table.csv": b"\0"}),
     "xlsx": workbook(empty=pd.DataFrame(), notes=pd.DataFrame({"about": ["rods"]}), data=FRAME),
-    "feather": written(FRAME.astype({"kind": "category"}).to_feather),
+    "feather": written(FRAME.astype({"kind": "category", "length": "float16"}).to_feather),
     "parquet": gzip.compress(FRAME.set_axis([5, 2, 9]).to_parquet()),
     **{form: FRAME.to_json(orient=form) for form in ("records", "columns", "split")},
     "table": FRAME.to_json(orient="table", index=False),
@@ -145,6 +145,7 @@ def test_options_settle_what_cannot_be_guessed(save):
     assert columns(save("x\nŁódź\n".encode("cp1250")), encoding="cp1250") == {"x": ["Łódź"]}
     assert columns(save("x\n1,5\n-99,00\n-9,9e1\n"), missing=["-99"]) == {"x": [1.5, None, None]}
     assert columns(save("x\nNA\n?\nFR\n"), missing=["?"]) == {"x": ["NA", None, "FR"]}
+    assert columns(save('"2023" "2024"\n"a" 1 2\n"b" 3 4\n'), header=True)["2024"] == [2, 4]
     assert columns(save(FRAME.to_parquet()), missing=["-3"])["mass"] == [7, 8, None]
     assert_array_equal(rows(save(workbook(a=FRAME[:1], b=FRAME)), sheet="b"), CELLS)
     assert rows(save("0,1\n2.5,3.5\n"), NAMELESS, header=False).tolist() == [[0, 1], [2.5, 3.5]]
@@ -249,6 +250,7 @@ def test_text_that_is_much_like_a_number(save, cells):
     ("content", "wanted"),
     [
         ("wait\n1 min\n15 min\n", {"wait": ["1 min", "15 min"]}),
+        ("My data\n\nbody mass\n1.5\n2.5\n", {"body mass": [1.5, 2.5]}),
         ("name\nAnn Lee\nBob Ray\n", {"name": ["Ann Lee", "Bob Ray"]}),
         ("Towns\n\nk,g\nRome,f\nOslo,f\n", {"k": ["Rome", "Oslo"], "g": ["f", "f"]}),
         ("#,n\n#12,1.5\n13x,2.5\n", {"#": ["#12", "13x"], "n": [1.5, 2.5]}),

@@ -98,7 +98,7 @@ class Numbers:
         counts, doubtful = dict.fromkeys(".,", 0), None
         for cells in columns:
             if pa.types.is_floating(cells.type):
-                counts["."] += bool(pc.any(pc.not_equal(cells, pc.floor(cells))).as_py())
+                counts["."] += bool((np.nan_to_num(np.asarray(cells)) % 1).any())
             for mark in counts if is_text(cells) else ():
                 marked = cells.filter(pc.match_substring(cells, mark))[:SAMPLE_ROWS]
                 unclear = matching(marked, spellings.MAYBE_THOUSANDS)

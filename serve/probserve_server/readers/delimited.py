@@ -237,6 +237,8 @@ def _is_number_or_gap(cell: str) -> bool:
 def _is_one_column_of_phrases(lines: list[str]) -> bool:
     """Such as `wait` above `15 min`. Below a title there would be a header, with no digits."""
     first, last = lines[0].split(), lines[-1].strip()
+    if len(lines) < 5 and len(last.split()) == 1:  # Only the title and the header have spaces.
+        return True
     if len(lines) < 2 or len(first) > 1 or re.search('["\t]|  ', last):
         return False
     is_alike = bool(re.search(r"\d", lines[1])) == bool(re.search(r"\d", last))

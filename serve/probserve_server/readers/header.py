@@ -89,12 +89,12 @@ class _Sample:
         return top
 
     def below_titles(self, has_header: bool | None) -> int:
-        first, may_head = self._comments, has_header is not False
-        if first and may_head and not self._names_values(first):
+        first = self._comments
+        if first and has_header is not False and not self._names_values(first):
             cells = self.rows[first - 1]  # NumPy's savetxt puts a # before the header.
             if len(cells) == self.width and (has_header or not any(map(is_number, cells))):
                 return first - 1
-        tops = (i for i in range(first, len(self.rows)) if not self._is_title(i, may_head))
+        tops = (i for i in range(first, len(self.rows)) if not self._is_title(i, has_header))
         return next(tops, first)
 
     def first_with_numbers(self, top: int) -> int:
@@ -108,7 +108,10 @@ class _Sample:
         recurs = any(word in self._below(index, place) for place, word in words.items())
         numbered, names_values = self._numbers_as_headings(index), self._names_values(index)
         if not any(map(is_number, cells)):
-            if names_values or (words and not recurs) or index < self._comments:
+            if names_values or index < self._comments:
+                return True
+            if words and not recurs:
+                _log.info("%s: %s is taken for the header", self._name, self._at(index))
                 return True
         elif numbered and names_values:
             return True
@@ -131,16 +134,19 @@ class _Sample:
         """Alone in its cell, a # may be a heading."""
         if cells[0] == "#" and len(cells) == self.width and not self._is_printed:
             return cells
-        first, *rest = (cell.removesuffix(",") for cell in [cells[0].lstrip("# ").removeprefix("%"), *cells[1:]])
+        first, *rest = (
+            cell.removesuffix(",") for cell in [cells[0].lstrip("# ").removeprefix("%"), *cells[1:]]
+        )
         return [first, *rest] if first or not rest else rest
 
-    def _is_title(self, index: int, may_head: bool) -> bool:
+    def _is_title(self, index: int, has_header: bool | None) -> bool:
         """A spreadsheet pads a title with separators, so it is the filled cells that count."""
         cells, used = self.rows[index], self.used
         if len(cells) <= used[-1]:
-            return not (may_head and self._is_short_header(index))
+            return has_header is False or not self._is_short_header(index, bool(has_header))
         filled = [cell for cell in cells if cell]
         sparse = 2 * len(filled) <= len(used) or (len(filled) == 2 and filled[0].endswith(":"))
+        sparse |= len(used) == 1 and self.lines[index] + 1 not in self.lines[index + 1 :][:1]
         if not (sparse and filled and self._is_word(filled[0])):
             return False
         return any(
@@ -149,12 +155,12 @@ class _Sample:
             for later in range(index + 1, min(index + 8, len(self.rows)))
         )
 
-    def _is_short_header(self, index: int) -> bool:
+    def _is_short_header(self, index: int, is_said: bool) -> bool:
         """Words right above the data, for all its columns but one. One word may be a title."""
         cells, data = self.rows[index], next(iter(self.rows[index + 1 :]), [])
         return (
             len(cells) == self.used[-1]
-            and all(map(self._is_word, cells))
+            and (is_said or all(map(self._is_word, cells)))
             and any(map(self._is_value, data))
             and not self._names_values(index + 1)
             and (len(cells) > 1 or self._has_row_names(index))

@@ -19,7 +19,7 @@ from probserve_server.readers.text import Text, parse_json
 
 _log = logging.getLogger(__name__)
 _START = re.compile(
-    r'^[ \t]*\{\s*"(?!.*\}\t+[^\s])|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])',
+    r'^[ \t]*\{\s*"(?!"|.*\}\t+[^\s])|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])',
     re.M,
 )
 
