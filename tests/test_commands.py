@@ -197,6 +197,8 @@ def test_models(call, repository):
         (["score", "\udcff"], "cannot be encoded"),
         (["score", "nope"], "no model 'nope'"),
         (["score", "lm", "absent.txt"], "cannot read absent.txt"),
+        (["score", "iris", "--separator", "::"], "expected one ASCII character"),
+        (["score", "lm", "--header"], "only --encoding applies"),
         (["responsibilities", "lm"], "only a mixture"),
         (["sample", "policy"], "needs observations"),
         (["sample", "iris", "--temperature", "2"], "no such option"),

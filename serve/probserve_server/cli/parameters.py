@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -63,10 +62,7 @@ devices_option = click.option(
 
 
 def _separator(_context: Any, _parameter: Any, text: str | None) -> str | None:
-    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
-    if mark is not None and not re.fullmatch(r"[\t !#-~]", mark):
-        raise click.BadParameter(f"got {text!r}; expected one ASCII character, tab or space")
-    return mark
+    return text and {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
 
 
 encoding_option = click.option(

@@ -121,10 +121,10 @@ class _Sample:
         raise self._fault(index, doubt)
 
     def headings(self, index: int) -> list[str]:
-        cells = self.rows[index]
-        if any(all(re.fullmatch("-*", c) for c in row) for row in self.rows[index + 1 : index + 2]):
+        cells, start = self.rows[index], max(index + 1, self._comments)
+        if any(all(re.fullmatch("-*", c) for c in row) for row in self.rows[start : start + 1]):
             doubt = "could be a row of units, a rule or a missing row"
-            raise self._fault(index + 1, f"{doubt}; delete it, or write its cells as NA")
+            raise self._fault(start, f"{doubt}; delete it, or write its cells as NA")
         if len(cells) == self.used[-1] and self._has_row_names(index):
             _log.warning("%s: the header is a cell short, so rows start with a name", self._name)
             cells = ["", *cells]

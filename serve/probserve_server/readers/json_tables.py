@@ -19,8 +19,9 @@ from probserve_server.readers.text import Text, parse_json
 
 _log = logging.getLogger(__name__)
 _START = re.compile(
-    r'^[ \t]*\{\s*"(?!"|.*\}\t+[^\s])|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])',
-    re.M,
+    r'^[ \t]*\{\s*"(?!"|.*\}\t+\S)'  # An object, unless it is one cell of a CSV or a TSV.
+    r'|\A\s*\[\s*([\]"\[{]|(null|NaN|true|false|[-+.eE\d]+)\s*[\],])',
+    re.MULTILINE,
 )
 
 Records = Callable[[], Iterator[tuple[int, Any]]]
