@@ -17,7 +17,7 @@ from probserve_server.cli.sources import named_folders, open_repository
 from probserve_server.engine.limits import Limits
 from probserve_server.server.config import ServerConfig
 from probserve_server.telemetry import logs
-from probserve_server.telemetry.ops import OpsServer
+from probserve_server.transport.ops import OpsServer
 
 _PORT = click.IntRange(0, 65535)
 _SECONDS = click.FloatRange(0, 1e6)
@@ -181,7 +181,8 @@ def serve(
     with ExitStack() as cleanup:
         _exit_on_signals(cleanup)
         # Liveness starts here, before the seconds that importing and TensorFlow take.
-        ops = cleanup.enter_context(OpsServer(flags["host"], flags["ops_port"]))
+        ops = OpsServer(flags["host"], flags["ops_port"])
+        cleanup.callback(ops.close)
         named = named_folders(sources, cleanup)
         repository = open_repository(location, named, cache, limits.max_bundle_bytes, cleanup)
         logs.configure(log_format, log_level)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from probserve_server.errors import FileError, as_failure
 from probserve_server.server.config import ServerConfig
 from probserve_server.server.wiring import Components
-from probserve_server.telemetry.ops import OpsServer
+from probserve_server.transport.ops import OpsServer
 from probserve_server.transport.sockets import address
 
 try:

@@ -12,7 +12,7 @@ def address(host: str, port: int) -> str:
     return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def listen(host: str, port: int) -> list[socket.socket]:
+def listen(host: str, port: int, flag: str = "--port") -> list[socket.socket]:
     """A socket for each of the host's addresses, on one port. A wildcard is IPv4 and IPv6 both."""
     try:
         sockets = _bind(host.strip("[]"), port)
@@ -20,7 +20,7 @@ def listen(host: str, port: int) -> list[socket.socket]:
         sockets = []
     if not sockets:
         raise SetupError(
-            f"cannot listen on {host} port {port}; choose another with --port or --host"
+            f"cannot listen on {host} port {port}; choose another with {flag} or --host"
         )
     for listener in sockets:  # Connections inherit this, and so notice a peer that has vanished.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)

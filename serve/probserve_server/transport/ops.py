@@ -11,38 +11,35 @@ from http.server import BaseHTTPRequestHandler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from probserve_server.errors import SetupError
+from probserve_server.transport.sockets import listen
 
 
-class OpsServer(socketserver.ThreadingTCPServer):
+class OpsServer:
     """Listens from the moment that it is made, so that liveness never depends on loading."""
-
-    daemon_threads = True
-    allow_reuse_address = True
-    request_queue_size = 64
 
     def __init__(self, host: str, port: int) -> None:
         self.registry = CollectorRegistry()
         self.is_ready: Callable[[], bool] = lambda: False
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host.strip("[]"), port), _Handler)
-        except OSError as error:
-            raise SetupError(
-                f"cannot listen on {host} port {port}: {error.strerror}; "
-                "choose another with --ops-port or --host"
-            ) from None
-        self.port = self.server_address[1]
-        threading.Thread(target=self.serve_forever, name="ops", daemon=True).start()
+        self._listeners = [_Listener(self, bound) for bound in listen(host, port, "--ops-port")]
+        self.port: int = self._listeners[0].socket.getsockname()[1]
 
-    def server_close(self) -> None:
-        if hasattr(self, "port"):  # Otherwise it never listened.
-            self.shutdown()
-        super().server_close()
+    def close(self) -> None:
+        for listener in self._listeners:
+            listener.shutdown()
+            listener.server_close()
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, ops: OpsServer, bound: socket.socket) -> None:
+        socketserver.BaseServer.__init__(self, bound.getsockname(), _Handler)
+        self.ops, self.socket = ops, bound
+        threading.Thread(target=self.serve_forever, name="ops", daemon=True).start()
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: OpsServer
+    server: _Listener
     timeout = 10
 
     def handle(self) -> None:
@@ -50,11 +47,11 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
+        path, ops = self.path.partition("?")[0], self.server.ops
         if path == "/metrics":
             encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-            self._send(HTTPStatus.OK, encode(self.server.registry), content_type)
-        elif path == "/livez" or (path == "/readyz" and self.server.is_ready()):
+            self._send(HTTPStatus.OK, encode(ops.registry), content_type)
+        elif path == "/livez" or (path == "/readyz" and ops.is_ready()):
             self._send(HTTPStatus.OK, b"ok\n")
         elif path == "/readyz":
             self._send(HTTPStatus.SERVICE_UNAVAILABLE, b"not ready\n")
