@@ -1,6 +1,7 @@
 """Mutual TLS, bearer tokens and the usage ledger."""
 
 import dataclasses
+from contextlib import ExitStack
 
 import grpc
 import pytest
@@ -9,6 +10,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from probserve import Client, Error, Tls
 from probserve.v1 import inference_pb2
+from probserve_server.errors import FileError
+from probserve_server.transport.tokens import Tokens
+from tests.support.bucket import LISTING, Bucket
 from tests.support.markers import OBSERVATION, ask, publish_marker
 from tests.support.server import Server, cli, wait_for
 
@@ -54,6 +58,13 @@ def refusal(call):
     with pytest.raises(Error) as caught:
         call()
     return caught.value.code
+
+
+def works(client):
+    try:
+        return bool(client.stats())
+    except Error:
+        return False
 
 
 def test_a_known_caller_is_answered_and_billed(guarded, multiplex):
@@ -115,12 +126,6 @@ def test_a_revoked_token_fails_on_open_streams_and_a_bad_file_changes_nothing(gu
         (guarded.folder / "next").write_text(text)
         (guarded.folder / "next").replace(guarded.folder / "tokens")
 
-    def works(client):
-        try:
-            return bool(client.stats())
-        except Error:
-            return False
-
     with connect(guarded, "secret-of-eve") as eve:
         save(TOKENS + "eve secret-of-eve")
         wait_for(lambda: works(eve))
@@ -130,6 +135,62 @@ def test_a_revoked_token_fails_on_open_streams_and_a_bad_file_changes_nothing(gu
         save(TOKENS)
         wait_for(lambda: not works(eve))
         assert refusal(lambda: ask(eve, "m")) is grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_the_tokens_file_is_utf_8(tmp_path, encoding, ending):
+    (tmp_path / "tokens").write_bytes(
+        ending.join(["ada a", "# Zoë\u2028's", "bob b"]).encode(encoding)
+    )
+    tokens = Tokens(tmp_path / "tokens")
+    assert [tokens.caller(f"Bearer {token}") for token in "ab"] == ["ada", "bob"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_a_tokens_file_in_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "tokens").write_text("# Zoë\nada secret\n", encoding)
+    with pytest.raises(FileError, match="tokens is not UTF-8"):
+        Tokens(tmp_path / "tokens")
+
+
+@pytest.mark.slow
+def test_revocation_waits_for_no_bucket_no_load_and_no_shutdown(tmp_path):
+    """The bucket never answers in time, and --poll is longer than the test."""
+    names = ["ada", "bob", "eve"]
+
+    def save():
+        (tmp_path / "next").write_text("".join(f"{name} {name}\n" for name in names))
+        (tmp_path / "next").replace(tmp_path / "tokens")
+
+    def revoke():
+        with Client(server.address, token=names.pop()) as client:
+            client.stats()
+            save()
+            wait_for(lambda: not works(client))
+            assert refusal(client.stats) is grpc.StatusCode.UNAUTHENTICATED
+
+    save()
+    publish_marker(tmp_path / "models/m", 1)
+    with Bucket(tmp_path / "models") as bucket:
+        listing, download = bucket.hold(LISTING), bucket.hold("m/1/model.json")
+        flags = ["--models", bucket.url, "--tokens", tmp_path / "tokens"]
+        env = bucket.env | {"TMPDIR": str(tmp_path)}
+        server = Server(*flags, "--poll", 600, "--drain-delay", 600, env=env)
+        with ExitStack() as stack:
+            stack.push(server)
+            stack.callback(server.process.kill)
+            server.wait_until_listening()
+            revoke()
+            listing.set()
+            wait_for(lambda: bucket.requests["m/1/model.json"])
+            revoke()
+            assert server.get("/readyz")[0] == 503
+            download.set()
+            wait_for(lambda: server.get("/readyz")[0] == 200)
+            server.process.terminate()
+            wait_for(lambda: server.get("/readyz")[0] == 503)
+            revoke()
 
 
 def test_a_renewed_certificate_is_used_without_a_restart(guarded):

@@ -124,6 +124,23 @@ def test_a_span_joins_its_callers_trace(recording, collector):
     (span,) = wait_for(lambda: [s for s in collector.spans if s.trace_id.hex() == trace_id])
     assert (span.name, span.parent_span_id.hex()) == ("sample policy", parent)
     assert {a.key: a.value.int_value for a in span.attributes}["probserve.rows"] == 4
+    made = recording.metric("probserve_spans_total")
+    wait_for(lambda: recording.metric("probserve_exported_spans_total") == made)
+
+
+@pytest.mark.slow
+def test_sigterm_writes_every_decision_and_span(tmp_path, collector):
+    flags = ["--model", f"last={DEMO}/policy", "--decision-log", tmp_path, "--drain-timeout", 120]
+    flags += ["--otlp-endpoint", f"http://127.0.0.1:{collector.server_port}"]
+    with Server(*flags, env={"OTEL_BSP_SCHEDULE_DELAY": "600000"}) as server:
+        with Client(server.address) as client:
+            for _ in range(2):
+                client.sample("last", OBS, n=100_000)
+        server.process.terminate()
+        assert server.process.wait(150) == 0
+        assert {entry["level"] for entry in server.log()} == {"info"}
+    assert sum(path.read_bytes().count(b"\n") for path in tmp_path.iterdir()) == 200_000
+    assert [span.name for span in collector.spans].count("sample last") == 2
 
 
 def test_a_failing_disk_and_a_full_buffer_are_counted_and_fail_no_call(recording):

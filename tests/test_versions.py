@@ -144,7 +144,8 @@ def test_pins_and_labels(live):
     for marker in (1, 2, 3):
         publish_marker(live.root / "pin", marker)
     live.configure("pin", "version = 1\n[labels]\nstable = 2\ncanary = 3")
-    live.until("pin:canary", (3, 3))
+    for model, version in (("pin:canary", 3), ("pin:stable", 2), ("pin", 1)):
+        live.until(model, (version, version))
     assert [ask(live.client, f"pin{c}")[1] for c in ("", ":stable", ":2")] == [1, 2, 2]
     assert live.client.model("pin:canary").versions[0].labels == ("canary",)
 
@@ -160,6 +161,7 @@ def test_pins_and_labels(live):
 
     live.configure("pin", "version = 2\nlabels.canary = 1")
     live.until("pin:canary", (1, 1))
+    live.until("pin", (2, 2))
     live.until("pin:3", None)
     assert (ask(live.client, "pin"), live.client.model("pin").error) == ((2, 2), "")
 

@@ -83,6 +83,18 @@ tests:
           - exp_labels: {model: bad, version: "2", severity: warning}
             exp_annotations: {summary: "bad:2 does not load."}
 
+  - name: a broken configuration, and one that named a version a little early
+    interval: 1m
+    input_series:
+      - {series: 'probserve_config_error{model="bad"}', values: 1x20}
+      - {series: 'probserve_config_error{model="good"}', values: 1x7 0x12}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: ProbserveConfigError
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: The configuration of bad cannot be read or met.}
+
   - name: an outage of the repository, and one failed look
     interval: 1m
     input_series:

@@ -63,6 +63,13 @@ spec:
           annotations:
             summary: "{{ $labels.model }}:{{ $labels.version }} does not load."
 
+        - alert: ProbserveConfigError
+          expr: group by (namespace, job, model) (probserve_config_error == 1)
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The configuration of {{ $labels.model }} cannot be read or met."
+
         - alert: ProbserveRepositoryUnreachable
           expr: sum by (namespace, job) (rate(probserve_repository_failures_total[5m])) > 0
           for: 10m

@@ -1,5 +1,6 @@
 """`NAME/config.toml`: which of a model's versions to serve, and under which labels."""
 
+import stat
 import tomllib
 from pathlib import Path
 from typing import Annotated
@@ -31,22 +32,28 @@ class ModelConfig(Record):
 
 
 def parse_config(content: bytes) -> ModelConfig:
-    if not content:  # It may be in the middle of a save, and must not lift its pins meanwhile.
-        raise FileError(f"{CONFIG} is empty; to serve the newest version alone, delete it")
-    try:
-        data = tomllib.loads(content[:MAX_CONFIG_BYTES].decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{CONFIG} is not valid UTF-8 TOML: {error}") from None
     if len(content) > MAX_CONFIG_BYTES:
         raise FileError(f"{CONFIG} is larger than {MAX_CONFIG_BYTES:,} bytes")
+    try:
+        text = content.decode("utf-8-sig")
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{CONFIG} is not valid UTF-8 TOML: {error}") from None
+    if not text:  # It may be in the middle of a save, and must not lift its pins meanwhile.
+        raise FileError(f"{CONFIG} is empty; to serve the newest version alone, delete it")
     return manifest.parse(ModelConfig, data, CONFIG)
 
 
 def read_config(model_folder: Path) -> ModelConfig:
+    path = model_folder / CONFIG
     try:
-        with (model_folder / CONFIG).open("rb") as file:
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise FileError(f"{CONFIG} is not a regular file")
+        with path.open("rb") as file:
             return parse_config(file.read(MAX_CONFIG_BYTES + 1))
     except FileNotFoundError:
+        if path.is_symlink():
+            raise FileError(f"{CONFIG} is a link to a file that does not exist") from None
         return ModelConfig()
     except OSError as error:
         raise FileError(f"cannot read {CONFIG}: {error.strerror}") from None

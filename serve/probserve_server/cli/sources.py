@@ -1,7 +1,6 @@
 """What `--models` and `--model` say to serve, as a repository."""
 
-import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
@@ -12,6 +11,7 @@ from probserve_server.errors import FileError
 from probserve_server.importers.detect import import_any
 from probserve_server.importers.sources.checkpoint import is_checkpoint
 from probserve_server.repository.bucket import BucketRepository
+from probserve_server.repository.scratch import temporary_folder
 from probserve_server.repository.sources import LocalRepository, Repository
 from probserve_server.server.config import DEMO
 
@@ -28,7 +28,8 @@ def open_repository(
         return LocalRepository(_local_root(location) if location or named else DEMO, named)
     if named:
         raise click.UsageError("--model cannot go with a repository in a bucket")
-    return BucketRepository(location, cache or _temporary(cleanup), max_bytes)
+    cache = cache or cleanup.enter_context(temporary_folder())
+    return cleanup.enter_context(closing(BucketRepository(location, cache, max_bytes)))
 
 
 def _local_root(location: str | None) -> Path | None:
@@ -44,14 +45,6 @@ def _local_root(location: str | None) -> Path | None:
     return root
 
 
-def _temporary(cleanup: ExitStack) -> Path:
-    return Path(
-        cleanup.enter_context(
-            tempfile.TemporaryDirectory(prefix="probserve-", ignore_cleanup_errors=True)
-        )
-    )
-
-
 def named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Path]:
     """A folder for each `--model`. A foreign source is imported into a temporary one."""
     folders: dict[str, Path] = {}
@@ -63,7 +56,7 @@ def named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Pat
         if _holds_bundles(source):
             folders[name] = source
         else:
-            folders[name] = _temporary(cleanup) / name
+            folders[name] = cleanup.enter_context(temporary_folder()) / name
             writing.publish(import_any(source), folders[name])
     return folders
 

@@ -1,27 +1,34 @@
 """A repository in S3 or Google Cloud Storage. Only the versions that are wanted are downloaded."""
 
-import hashlib
-import shutil
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from probserve_server.bundle import layout
 from probserve_server.bundle.config import CONFIG, MAX_CONFIG_BYTES, parse_config
-from probserve_server.errors import Failure, FileError, SetupError, Unavailable
-from probserve_server.repository.sources import Candidate, Listing
+from probserve_server.errors import FileError, SetupError, Unavailable
+from probserve_server.repository.cache import Cache
+from probserve_server.repository.sources import Candidate, DownloadFailed, Listing, Stamp
 
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
-_COPY_PREFIX = "bundle-"
+_CONFIG_SECONDS = 5
+_CONFIG_READERS = 8
+# A download that fails within this time, and was not refused, is tried again after a pause.
+_PATIENCE_SECONDS = 3.0
+_PAUSE_SECONDS = 1.0
 
 Objects = dict[tuple[str, ...], dict[str, Any]]
 """Details by path, within a model's folder."""
 
 
 class BucketRepository:
-    """Credentials and endpoints come from the storage library's standard settings."""
+    """Credentials and endpoints come from the storage library's standard settings.
+
+    Each library has its own family of errors, so any `Exception` from one is caught.
+    """
 
     def __init__(self, url: str, cache: Path, max_bytes: int) -> None:
         scheme, _, path = url.partition("://")
@@ -38,45 +45,62 @@ class BucketRepository:
             ) from None
         self._url = url
         self._path = path.strip("/")
-        self._cache = cache
+        self._cache = Cache(cache, max_bytes)
         self._max_bytes = max_bytes
+        self._readers = ThreadPoolExecutor(_CONFIG_READERS, "config")
 
     def scan(self) -> dict[str, Listing]:
         models: dict[str, Objects] = defaultdict(dict)
-        with self._reaching():
-            self._store.invalidate_cache()
-            found = self._store.find(self._path, detail=True)
-            # A bucket has no folders, so a wrong path and a lost one both look empty.
-            if not found:
-                raise Unavailable(f"there is nothing under {self._url}")
-            for key, details in found.items():
-                name, *parts = key.removeprefix(self._path + "/").split("/")
-                if all(map(layout.is_name, (name, *parts))):
-                    models[name][tuple(parts)] = details
-            listings = {name: self._list(models[name]) for name in sorted(models)}
-        return {name: listing for name, listing in listings.items() if listing.candidates}
+        for key, details in sorted(self._find().items()):
+            name, *parts = key.removeprefix(self._path + "/").split("/")
+            if all(map(layout.is_name, (name, *parts))):
+                models[name][tuple(parts)] = details
+        listings = zip(models, self._readers.map(self._list, models.values()), strict=True)
+        return {name: listing for name, listing in listings if listing.candidates}
 
     def fetch(self, candidate: Candidate) -> None:
-        if candidate.folder.exists():
+        if self._cache.holds(candidate.folder):
             return
         if sum(int(str(size)) for _, size, _ in candidate.stamp) > self._max_bytes:
             raise FileError(
                 f"its files are larger than {self._max_bytes:,} bytes (--max-bundle-bytes)"
             )
-        partial = candidate.folder.with_suffix(".partial")
-        with self._reaching():
-            partial.mkdir(parents=True, exist_ok=True)
-            for key, _, _ in candidate.stamp:
-                self._store.get_file(key, str(partial / str(key).rpartition("/")[2]))
-            partial.rename(candidate.folder)
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                self._download(candidate)
+                return
+            except Exception as error:
+                if isinstance(error, PermissionError) or time.monotonic() >= give_up:
+                    raise DownloadFailed(f"cannot download it: {_cause(error)}") from None
+            time.sleep(_PAUSE_SECONDS)
 
     def release(self, wanted: Collection[Candidate]) -> None:
-        for folder in set(self._cache.glob(f"{_COPY_PREFIX}*")) - {c.folder for c in wanted}:
-            shutil.rmtree(folder, ignore_errors=True)
+        self._cache.keep_only([candidate.folder for candidate in wanted])
+
+    def close(self) -> None:
+        self._readers.shutdown(wait=False)
+        self._cache.close()
+
+    def _find(self) -> dict[str, dict[str, Any]]:
+        try:
+            self._store.invalidate_cache()
+            found: dict[str, dict[str, Any]] = self._store.find(self._path, detail=True)
+        except Exception as error:
+            raise Unavailable(f"cannot read {self._url}: {_cause(error)}") from None
+        # A bucket has no folders, so a wrong path and a lost one both look empty.
+        if not found:
+            raise Unavailable(f"there is nothing under {self._url}")
+        return found
+
+    def _download(self, candidate: Candidate) -> None:
+        with self._cache.filling(candidate.folder) as folder:
+            for key, _, _ in candidate.stamp:
+                self._store.get_file(key, str(folder / str(key).rpartition("/")[2]))
 
     def _list(self, objects: Objects) -> Listing:
         files = defaultdict(list)
-        for parts, details in sorted(objects.items()):
+        for parts, details in objects.items():
             if len(parts) == 2 and (number := layout.version_number(parts[0])):
                 revision = details.get("ETag") or details.get("generation")
                 files[number].append((details["name"], details["size"], revision))
@@ -86,23 +110,26 @@ class BucketRepository:
         config = objects.get((CONFIG,))
         if config is None:
             return Listing(candidates)
-        size = min(config["size"], MAX_CONFIG_BYTES + 1)
-        content = self._store.cat_file(config["name"], start=0, end=size) if size else b""
         try:
-            return Listing(candidates, parse_config(content))
+            return Listing(candidates, parse_config(self._read_config(config)))
         except FileError as error:
             return Listing(candidates, None, str(error))
 
-    def _candidate(self, number: int, stamp: tuple[tuple[object, ...], ...]) -> Candidate:
-        """A copy is named for the objects' revisions, so a stale one is never mistaken for it."""
-        digest = hashlib.sha256(repr(stamp).encode()).hexdigest()[:32]
-        return Candidate(number, self._cache / f"{_COPY_PREFIX}{digest}", self._cache, stamp)
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _read_config(self, details: dict[str, Any]) -> bytes:
+        if not details["size"]:
+            return b""
+        # The range is not the listed size, which would cut short a file that has just grown.
         try:
-            yield
-        except Failure:
-            raise
-        except Exception as error:  # Each storage library has its own family of errors.
-            raise Unavailable(f"cannot read {self._url}: {type(error).__name__}: {error}") from None
+            content: bytes = self._store.cat_file(
+                details["name"], start=0, end=MAX_CONFIG_BYTES + 1, timeout=_CONFIG_SECONDS
+            )
+        except Exception as error:
+            raise FileError(f"cannot read {CONFIG}: {_cause(error)}") from None
+        return content
+
+    def _candidate(self, number: int, stamp: Stamp) -> Candidate:
+        return Candidate(number, self._cache.place(stamp), self._cache.root, stamp)
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,5 +1,6 @@
 """The state of every model, and the look-up from a call's model name to a loaded version."""
 
+import math
 from dataclasses import dataclass, field
 from time import time
 
@@ -9,7 +10,7 @@ from probserve_server.compute.devices import Device
 from probserve_server.errors import Failure, InvalidField, NotFound, Unavailable
 from probserve_server.models.base import Model
 from probserve_server.models.table.table import FeatureTable
-from probserve_server.repository.sources import Candidate
+from probserve_server.repository.sources import Candidate, Listing
 
 
 @dataclass(eq=False)
@@ -34,16 +35,24 @@ class Servable:
 class Failed:
     candidate: Candidate
     error: str
+    retry_at: float = math.inf
+    """For a failed download: when to try again, on the manager's clock."""
+    pause: float = 0.0
+    """The seconds from this failure until then."""
 
 
-@dataclass
+@dataclass(eq=False)
 class ModelEntry:
     """One model. Only the manager changes it."""
 
     name: str
+    listing: Listing | None = None
+    """What the last scan found; None if the model has been removed."""
+    wanted: list[Candidate] = field(default_factory=list)
     serving: dict[int, Servable] = field(default_factory=dict)
     failed: dict[int, Failed] = field(default_factory=dict)
-    loading: int | None = None
+    loading: frozenset[int] = frozenset()
+    """The versions that are being downloaded or loaded, or that wait for their turn."""
     default: int = 0
     """The version behind the bare name; 0 for none."""
     config: ModelConfig | None = None
@@ -102,7 +111,8 @@ class Catalog:
     def _explain(self, reference: str) -> Failure:
         name, colon, choice = reference.partition(":")
         entry = self.entry(name)
-        if not entry.tried or (entry.loading and (not colon or choice == str(entry.loading))):
+        target = entry.config.labels.get(choice, choice) if entry.config else choice
+        if not entry.tried or any(not colon or str(target) == str(n) for n in entry.loading):
             return Unavailable(f"model {name!r} is still loading")
         for number, failed in sorted(entry.failed.items(), reverse=True):
             if not colon or choice == str(number):

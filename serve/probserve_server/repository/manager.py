@@ -4,17 +4,22 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from probserve_server.bundle.config import CONFIG, ModelConfig
-from probserve_server.errors import Unavailable, as_failure
+from probserve_server.bundle.config import CONFIG
+from probserve_server.errors import Failure, Unavailable, as_failure
 from probserve_server.repository.catalog import Catalog, Failed, ModelEntry, Servable
 from probserve_server.repository.loader import Loader, return_memory
-from probserve_server.repository.sources import Candidate, Listing
+from probserve_server.repository.plan import plan
+from probserve_server.repository.sources import Candidate, DownloadFailed
 from probserve_server.telemetry.metrics import Metrics
 from probserve_server.telemetry.states import ModelState, VersionCollector, VersionState
 
 _log = logging.getLogger(__name__)
+
+_DOWNLOADS = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # Seconds between tries at a failed download.
 
 
 class VersionUser(Protocol):
@@ -26,23 +31,39 @@ class VersionUser(Protocol):
 
 
 class ModelManager:
+    """Scans, downloads and loads have threads of their own, so a scan waits for neither."""
+
     def __init__(
-        self, catalog: Catalog, loader: Loader, engine: VersionUser, metrics: Metrics
+        self,
+        catalog: Catalog,
+        loader: Loader,
+        engine: VersionUser,
+        metrics: Metrics,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        """Called after each scan, and after each attempt to load."""
         self._catalog = catalog
+        self._attempts: dict[tuple[ModelEntry, Candidate], asyncio.Task[None]] = {}
         self._retiring: set[asyncio.Task[None]] = set()
         """Each ends when a version that was replaced has been freed."""
         self._loader = loader
+        self._repository = loader.repository
+        self._scanner = ThreadPoolExecutor(1, "scanner")
+        self._downloaders = ThreadPoolExecutor(_DOWNLOADS, "download")
+        self._turn = asyncio.Lock()
+        self._releasing = asyncio.Lock()
         self._engine = engine
+        self._clock = clock
         self._metrics = metrics
         self._metrics.registry.register(VersionCollector(self._states))
         self._problem = ""
 
     async def reconcile(self) -> None:
-        """One pass. Passes must not overlap."""
-        loader, entries = self._loader, self._catalog.entries
+        """One scan, which moves routes at once and only starts loads. Scans must not overlap."""
+        loop, entries = asyncio.get_running_loop(), self._catalog.entries
         try:
-            listings = await loader.run(loader.repository.scan)
+            listings = await loop.run_in_executor(self._scanner, self._repository.scan)
         except Unavailable as error:
             self._metrics.repository_failures.value += 1
             if str(error) != self._problem:
@@ -50,93 +71,122 @@ class ModelManager:
             self._problem = str(error)
             return
         self._problem = ""
-        for name in listings.keys() - entries.keys():
+        for name in sorted(listings.keys() - entries.keys()):
             entries[name] = ModelEntry(name)
             self._metrics.load_failures.labels(name)
         self._catalog.scanned = True
-        for name, listing in listings.items():
-            await self._reconcile(entries[name], listing)
-        for name in entries.keys() - listings.keys():
-            self._route(entries.pop(name), 0, {}, set())
-        wanted = [
-            serving.candidate for entry in entries.values() for serving in entry.serving.values()
-        ]
-        await loader.run(loader.repository.release, wanted)
+        for entry in list(entries.values()):
+            entry.listing = listings.get(entry.name)
+            if entry.listing is None:
+                del entries[entry.name]
+            self._follow(entry)
+        self.on_change()
+        async with self._releasing:
+            used = [s.candidate for entry in entries.values() for s in entry.serving.values()]
+            used += [candidate for _, candidate in self._attempts]
+            await loop.run_in_executor(self._scanner, self._repository.release, used)
 
-    async def _reconcile(self, entry: ModelEntry, listing: Listing) -> None:
+    def stop(self) -> None:
+        """Starts no more loads. There must be no further scan."""
+        for attempt in self._attempts.values():
+            attempt.cancel()
+
+    def _follow(self, entry: ModelEntry) -> None:
+        """Routes to what is loaded, and starts on what is not."""
+        if (listing := entry.listing) is None:
+            entry.wanted = []
+            self._route(entry, 0, {}, set())
+            return
         problem = listing.error
         entry.config = listing.config or entry.config
         # With no configuration ever read, the newest version may be one that a pin holds back.
-        if listing.candidates is not None and entry.config is not None:
-            try:
-                problem = await self._follow(entry, entry.config, listing.candidates) or problem
-            except Unavailable as error:
-                problem = f"will try again: {error}"
+        if (candidates := listing.candidates) is not None and entry.config is not None:
+            _forget_failures(entry, lambda failed: failed.candidate not in candidates.values())
+            default, labels, kept, entry.wanted, lacking = plan(entry, entry.config, candidates)
+            self._route(entry, default, labels, kept)
+            self._start_attempts(entry)
+            if lacking:
+                numbers = ", ".join(map(str, lacking))
+                problem = f"{CONFIG} names version {numbers}, which is absent or failed to load"
         if problem and problem != entry.error:
             _log.error("%s: %s", entry.name, problem, extra={"model": entry.name})
-        entry.error, entry.tried = problem, True
+        entry.error = problem
+        self._note_loading(entry)
 
-    async def _follow(
-        self, entry: ModelEntry, config: ModelConfig, candidates: dict[int, Candidate]
-    ) -> str:
-        """Loads what `config` asks for, then switches to it. Returns what could not be had."""
-        entry.failed = {
-            n: failed for n, failed in entry.failed.items() if candidates.get(n) == failed.candidate
-        }
-        default = entry.default
-        for number in [config.version] if config.version else sorted(candidates, reverse=True):
-            if await self._ensure(entry, candidates.get(number)):
-                default = number
-                break
-        ready = {
-            n for n in sorted(config.named_versions) if await self._ensure(entry, candidates.get(n))
-        }
-        labels = {
-            label: number if number in ready else entry.labels[label]
-            for label, number in config.labels.items()
-            if number in ready or label in entry.labels
-        }
-        self._route(entry, default, labels, {default, *ready, *labels.values()})
-        lacking = ", ".join(map(str, sorted(config.named_versions - ready)))
-        return lacking and f"{CONFIG} names version {lacking}, which is absent or failed to load"
+    def _start_attempts(self, entry: ModelEntry) -> None:
+        # A download that is never to be tried again would otherwise stay failed for good.
+        _forget_failures(
+            entry, lambda failed: failed.pause > 0 and failed.candidate not in entry.wanted
+        )
+        for candidate in entry.wanted:
+            serving, failed = (
+                entry.serving.get(candidate.number),
+                entry.failed.get(candidate.number),
+            )
+            is_loaded = serving is not None and serving.candidate == candidate
+            is_due = failed is None or failed.retry_at <= self._clock()
+            if is_due and not is_loaded and (entry, candidate) not in self._attempts:
+                self._attempts[entry, candidate] = asyncio.create_task(self._try(entry, candidate))
 
-    async def _ensure(self, entry: ModelEntry, candidate: Candidate | None) -> bool:
-        """Loads a version, unless it is loaded or these same files have failed."""
-        if candidate is None:
-            return False
-        serving = entry.serving.get(candidate.number)
-        if candidate.number in entry.failed or (serving and serving.candidate == candidate):
-            return serving is not None
-        loader = self._loader
-        if serving is not None and await loader.run(loader.is_same, candidate, serving.manifest):
-            serving.candidate = candidate
-        else:
-            await self._load(entry, candidate)
-        return candidate.number in entry.serving
+    def _note_loading(self, entry: ModelEntry) -> None:
+        """A failed download stays failed while it is tried again, so that its alert holds."""
+        under_way = (c.number for c in entry.wanted if (entry, c) in self._attempts)
+        entry.loading = frozenset(under_way).difference(entry.failed)
+        entry.tried |= not entry.loading
+
+    async def _try(self, entry: ModelEntry, candidate: Candidate) -> None:
+        then = self._follow
+        try:
+            await self._obtain(entry, candidate)
+        except Unavailable:  # Its files have changed, so the rest is up to the next scan.
+            then = self._note_loading
+        except Exception as error:
+            self._fail(entry, candidate, as_failure(error))
+        del self._attempts[entry, candidate]
+        then(entry)
+        self.on_change()
+
+    async def _obtain(self, entry: ModelEntry, candidate: Candidate) -> None:
+        loop = asyncio.get_running_loop()
+        async with self._releasing:  # One that began before this attempt may delete its copy.
+            pass
+        await loop.run_in_executor(self._downloaders, self._repository.fetch, candidate)
+        _forget_failures(entry, lambda failed: failed.candidate == candidate)
+        self._note_loading(entry)
+        async with self._turn:
+            if candidate not in entry.wanted:
+                return
+            loader, serving = self._loader, entry.serving.get(candidate.number)
+            if serving is not None and await loader.run(loader.is_same, candidate, serving.manifest):
+                serving.candidate = candidate
+            else:
+                await self._load(entry, candidate)
 
     async def _load(self, entry: ModelEntry, candidate: Candidate) -> None:
         name, number, started = entry.name, candidate.number, time.monotonic()
-        fields = {"model": name, "version": number}
-        entry.loading = number
-        try:
-            servable = await self._loader.run(self._loader.open, name, candidate)
-        except Unavailable:
-            raise
-        except Exception as error:
-            entry.failed[number] = failed = Failed(candidate, str(as_failure(error)))
-            self._metrics.load_failures.labels(name).value += 1
-            _log.error("%s:%d failed to load: %s", name, number, failed.error, extra=fields)
-            return
-        finally:
-            entry.loading = None
+        servable = await self._loader.run(self._loader.open, name, candidate)
         self._engine.open(servable)
         replaced, entry.serving[number] = entry.serving.get(number), servable
         self._catalog.publish()
         if replaced:
             self._retire(replaced)
         where = f"on {servable.device} in {time.monotonic() - started:.1f} s"
-        summary = servable.content.spec.summary()
+        summary, fields = servable.content.spec.summary(), {"model": name, "version": number}
         _log.info("%s:%d loaded %s: %s", name, number, where, summary, extra=fields)
+
+    def _fail(self, entry: ModelEntry, candidate: Candidate, failure: Failure) -> None:
+        if candidate not in entry.wanted:
+            return
+        name, number = entry.name, candidate.number
+        failed, earlier = Failed(candidate, str(failure)), entry.failed.get(number)
+        if isinstance(failure, DownloadFailed):
+            pause = min(2 * earlier.pause, _LONGEST_PAUSE) if earlier else _FIRST_PAUSE
+            failed = Failed(candidate, str(failure), self._clock() + pause, pause)
+        entry.failed[number] = failed
+        if not earlier:
+            self._metrics.load_failures.labels(name).value += 1
+            fields = {"model": name, "version": number}
+            _log.error("%s:%d failed to load: %s", name, number, failure, extra=fields)
 
     def _route(
         self, entry: ModelEntry, default: int, labels: dict[str, int], kept: set[int]
@@ -169,9 +219,15 @@ class ModelManager:
         return [_state(entry) for entry in self._catalog.entries.copy().values()]
 
 
+def _forget_failures(entry: ModelEntry, is_over: Callable[[Failed], bool]) -> None:
+    entry.failed = {n: failed for n, failed in entry.failed.items() if not is_over(failed)}
+
+
 def _state(entry: ModelEntry) -> ModelState:
     serving = [
         VersionState(n, s.manifest, s.device, s.model.drift if s.model else None, s.loaded)
         for n, s in entry.serving.copy().items()
     ]
-    return ModelState(entry.name, serving, entry.loading, list(entry.failed))
+    return ModelState(
+        entry.name, serving, list(entry.loading), list(entry.failed), bool(entry.error)
+    )

@@ -1,6 +1,7 @@
-"""What is on disk. A repository's methods block, so they run on the loader's thread."""
+"""What is on disk. A repository's methods block, and several threads may be in them at once."""
 
 import os
+import stat
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,12 +34,16 @@ class Listing:
     error: str = ""
 
 
+class DownloadFailed(FileError):
+    """Unlike a fault in a version's files, this can be mended without changing them."""
+
+
 class Repository(Protocol):
     def scan(self) -> dict[str, Listing]:
         """Raises Unavailable if the repository cannot be reached."""
 
     def fetch(self, candidate: Candidate) -> None:
-        """Fills the candidate's folder. Raises Unavailable if that is worth trying again."""
+        """Fills the candidate's folder, or raises FileError. Unavailable asks for a new scan."""
 
     def release(self, wanted: Collection[Candidate]) -> None:
         """Deletes any fetched copy that is not of one of these."""
@@ -55,9 +60,7 @@ class LocalRepository:
         listings = {}
         if self._root is not None:
             try:
-                folders = [
-                    e for e in sorted(self._root.iterdir()) if layout.is_name(e.name) and e.is_dir()
-                ]
+                folders = list(filter(_may_be_model, sorted(self._root.iterdir())))
             except OSError as error:
                 raise Unavailable(f"cannot list {self._root}: {error.strerror}") from None
             listings = {folder.name: _list(folder, self._root) for folder in folders}
@@ -73,6 +76,15 @@ class LocalRepository:
         """There are no copies."""
 
 
+def _may_be_model(entry: Path) -> bool:
+    try:
+        return layout.is_name(entry.name) and stat.S_ISDIR(entry.stat().st_mode)
+    except FileNotFoundError:
+        return False
+    except OSError:  # The error is this model's, and shows when it is listed.
+        return True
+
+
 def _list(model_folder: Path, root: Path) -> Listing:
     try:
         if (model_folder / layout.MANIFEST).exists():
@@ -80,7 +92,7 @@ def _list(model_folder: Path, root: Path) -> Listing:
         else:
             versions = layout.versions(model_folder)
     except OSError as error:
-        return Listing(None, error=f"cannot list the model's folder: {error.strerror}")
+        return Listing(None, None, f"cannot list the model's folder: {error.strerror}")
     candidates = {n: Candidate(n, folder, root, _stamp(folder)) for n, folder in versions.items()}
     try:
         return Listing(candidates, read_config(model_folder))

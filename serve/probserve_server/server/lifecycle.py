@@ -6,8 +6,10 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from probserve_server.errors import FileError, as_failure
@@ -25,6 +27,10 @@ _log = logging.getLogger(__name__)
 
 # How long a thread may keep Python's lock from another. The default, 5 ms, is ten policy calls.
 _SWITCH_SECONDS = 0.0005
+# A long --poll spares a bucket, and is no reason to honour a revoked token for longer.
+_TOKENS_SECONDS = 1.0
+# Buffered records get what is left of --drain-timeout, and at least this.
+_FLUSH_SECONDS = 3.0
 
 
 class Started(NamedTuple):
@@ -60,13 +66,21 @@ class _Server:
         self._parts = parts
         self._catalog = parts.catalog
         self._ready = False
+        self._stopping = False
+        self._tried = asyncio.Event()
+        self._watchers: list[asyncio.Task[None]] = []
         self._ops = ops
+        parts.manager.on_change = self._check_readiness
         ops.registry = parts.metrics.registry
         ops.is_ready = lambda: self._ready
 
     async def run(self, cleanup: ExitStack) -> None:
         config, parts = self._config, self._parts
         port = await parts.grpc.start(config.host, config.port)
+        if tokens := parts.tokens:  # This goes on while the server loads, and while it drains.
+            pause = min(config.poll, _TOKENS_SECONDS)
+            reload = partial(asyncio.to_thread, tokens.reload)
+            self._watchers.append(asyncio.create_task(_repeat(reload, pause)))
         serving = asyncio.create_task(self._load_and_watch(port))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
@@ -79,6 +93,7 @@ class _Server:
         )
         await asyncio.wait([serving])
         await self._shut_down(config.drain_delay if self._ready else 0)
+        # The loop stands still from here, so no call is answered after its records are counted.
         cleanup.close()
         if not serving.cancelled() and isinstance(error := serving.exception(), Exception):
             print(f"Error: {as_failure(error)}", file=sys.stderr, flush=True)
@@ -90,25 +105,28 @@ class _Server:
         # TensorFlow's modules live for good, and a collection that walked them would stall calls.
         gc.collect()
         gc.freeze()
-        await self._refresh()
+        reconcile = self._parts.manager.reconcile
+        await reconcile()
+        self._check_readiness()
+        await asyncio.gather(self._start(port), _repeat(reconcile, self._config.poll))
+
+    async def _start(self, port: int) -> None:
+        await self._tried.wait()
         for name in self._config.named:
             if not (entry := self._catalog.entry(name)).default:
                 reason = next((failed.error for failed in entry.failed.values()), entry.error)
-                raise FileError(f"--model {name}: {reason}")
+                raise FileError(f"--model {name}: {reason or 'its files are changing'}")
         self._announce(Started(port, self._ops.port, sorted(self._catalog.serving), self._ready))
-        while True:
-            await asyncio.sleep(self._config.poll)
-            try:
-                await self._refresh()
-            except Exception as error:  # A bug here must not stop what is serving.
-                as_failure(error)
 
-    async def _refresh(self) -> None:
-        if self._parts.tokens:
-            await asyncio.to_thread(self._parts.tokens.reload)
-        await self._parts.manager.reconcile()
+    def _check_readiness(self) -> None:
+        """A ready server stays so while it loads a new model. Any other first tries them all."""
+        if self._stopping:
+            return
+        if tried := all(entry.tried for entry in self._catalog.entries.values()):
+            self._tried.set()
         serving = self._catalog.serving
-        if (ready := bool(serving) and serving.issuperset(self._config.required)) != self._ready:
+        ready = bool(serving) and serving.issuperset(self._config.required)
+        if ready != self._ready and (tried or not ready):
             self._set_ready(ready)
 
     def _set_ready(self, ready: bool) -> None:
@@ -119,7 +137,22 @@ class _Server:
 
     async def _shut_down(self, delay: float) -> None:
         _log.info("shutting down")
+        self._stopping = True
+        self._parts.manager.stop()
         self._set_ready(False)
         await asyncio.sleep(delay)
+        deadline = time.monotonic() + self._config.drain_timeout
         if not await self._parts.grpc.drain(self._config.drain_timeout):
             _log.warning("--drain-timeout passed; the unfinished calls get UNAVAILABLE")
+        loop = asyncio.get_running_loop()
+        if flushes := [loop.run_in_executor(None, flush) for flush in self._parts.flushes]:
+            await asyncio.wait(flushes, timeout=max(deadline - time.monotonic(), _FLUSH_SECONDS))
+
+
+async def _repeat(action: Callable[[], Awaitable[None]], pause: float) -> None:
+    while True:
+        await asyncio.sleep(pause)
+        try:
+            await action()
+        except Exception as error:  # A bug here must not stop what is serving.
+            as_failure(error)

@@ -13,7 +13,7 @@ from probserve_server.repository.loader import Loader
 from probserve_server.repository.manager import ModelManager
 from probserve_server.server.config import ServerConfig
 from probserve_server.telemetry.decision_log import DecisionLog
-from probserve_server.telemetry.instruments import Instruments
+from probserve_server.telemetry.instruments import BufferedRecorder, Instruments
 from probserve_server.telemetry.metrics import Metrics
 from probserve_server.transport.grpc.server import GrpcConfig, GrpcServer
 from probserve_server.transport.tls import server_context
@@ -21,14 +21,17 @@ from probserve_server.transport.tokens import Tokens
 
 
 class Components:
-    """Made on the event loop. What must be flushed at the end is added to `cleanup`."""
+    """Made on the event loop. What must be closed at the end is added to `cleanup`."""
 
     def __init__(self, config: ServerConfig, cleanup: ExitStack) -> None:
         self.threads = config.threads or usable_cores()
         devices = _devices(config.devices, self.threads)
         loader = Loader(config.repository, devices, config.limits.max_bundle_bytes)
         grpc_config = _grpc_config(config)
-        instruments = _instruments(config, self.threads, cleanup)
+        counter = RequestCounter(self.threads)
+        instruments = Instruments(counter, Metrics(counter))
+        self.flushes = _add_recorders(config, instruments, cleanup)
+        """Each blocks until a recorder has passed on all that it holds."""
         self.tokens = grpc_config.tokens
         self.metrics = instruments.metrics
         self.catalog = Catalog()
@@ -46,23 +49,23 @@ def _grpc_config(config: ServerConfig) -> GrpcConfig:
     return GrpcConfig(config.max_connection_age, config.stall_timeout, tls, tokens, traced)
 
 
-def _instruments(config: ServerConfig, threads: int, cleanup: ExitStack) -> Instruments:
-    counter = RequestCounter(threads)
-    instruments = Instruments(counter, Metrics(counter))
+def _add_recorders(
+    config: ServerConfig, instruments: Instruments, cleanup: ExitStack
+) -> list[Callable[[], None]]:
     if config.tokens:
         instruments.recorders.append(instruments.record_usage)
+    buffered: list[BufferedRecorder] = []
     if config.otlp_endpoint:
         from probserve_server.telemetry.traces import Traces
 
-        traces = Traces(config.otlp_endpoint)
-        instruments.recorders.append(traces.record)
-        cleanup.callback(traces.close)
+        buffered.append(Traces(config.otlp_endpoint, instruments.metrics))
     if config.decision_log:
         sizes = config.decision_log_bytes, config.decision_log_files
-        decisions = DecisionLog(config.decision_log, *sizes, instruments.metrics)
-        instruments.recorders.append(decisions.record)
-        cleanup.callback(decisions.close)
-    return instruments
+        buffered.append(DecisionLog(config.decision_log, *sizes, instruments.metrics))
+    for recorder in buffered:
+        instruments.recorders.append(recorder.record)
+        cleanup.callback(recorder.close)
+    return [recorder.flush for recorder in buffered]
 
 
 def _devices(choices: tuple[str, ...], threads: int) -> Callable[[str], Device]:

@@ -1,19 +1,20 @@
 """Each decision, as a line of JSON. A slow or full disk loses lines, and never holds up a call."""
 
 import itertools
-import json
 import logging
 import os
 import secrets
 import threading
-from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probserve_server.errors import Failure, SetupError
+from pydantic_core import to_json
+
+from probserve_server.errors import Failure, SetupError, as_failure
 from probserve_server.models.calls import SAMPLE
 from probserve_server.telemetry.instruments import Finished
 from probserve_server.telemetry.metrics import Metrics
@@ -24,6 +25,13 @@ BUFFER_BYTES = 128 << 20
 _log = logging.getLogger(__name__)
 _LINES_PER_WRITE = 256
 _FLUSH_SECONDS = 0.1
+_LAST_WRITE_SECONDS = 0.5
+_WARNING_SECONDS = 60.0
+_LOSSES = {
+    "buffer_full": "met a full buffer",
+    "write_failed": "could not be written",
+    "unwritten": "were still waiting at the exit",
+}
 
 
 class _Entry(NamedTuple):
@@ -41,14 +49,19 @@ class DecisionLog:
         """Starts a new file after `file_bytes`, and keeps its last `files`, or all for 0."""
         self._run = secrets.token_hex(6)
         self._files = _RotatingFiles(folder, self._run, file_bytes, files)
-        self._outcomes = {
+        self._series = {
             name: metrics.decisions.labels(name)
             for name in ("written", "buffer_full", "write_failed")
         }
+        self._outcomes = Counter[str]()
+        self._draws = 0
+        """All that it has been given. Those without an outcome are waiting."""
         self._buffer: deque[_Entry] = deque()
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
+        """Guards the counts."""
         self._rows = self._bytes = 0
         self._numbers = itertools.count()
+        self._next_warning = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="decision-log", daemon=True)
         self._thread.start()
@@ -58,20 +71,48 @@ class DecisionLog:
         if describe is None or call.method != SAMPLE or isinstance(finished.outcome, Failure):
             return
         size = call.size + sum(getattr(array, "nbytes", 0) for array in finished.outcome.values())
-        if not self._reserve(finished.rows, size):
-            self._outcomes["buffer_full"].inc(finished.rows)
-            return
         shared = {"time": datetime.now(UTC), "model": finished.name, "version": finished.version}
-        self._buffer.append(
-            _Entry(shared, describe(call, dict(finished.outcome)), finished.rows, size)
-        )
+        entry = _Entry(shared, describe(call, dict(finished.outcome)), finished.rows, size)
+        self._draws += entry.rows
+        if self._reserve(entry.rows, size):
+            self._buffer.append(entry)
+            return
+        self._count("buffer_full", entry.rows)
+        if (now := time.monotonic()) >= self._next_warning:
+            self._next_warning = now + _WARNING_SECONDS
+            _log.error("decisions are being lost: the buffer is full")
 
-    def close(self, timeout: float = 5) -> None:
+    def flush(self) -> None:
+        if waiting := self._waiting():  # If the server is killed meanwhile, this is the record.
+            _log.info(f"writing the last {waiting:,} decisions", extra={"decisions": waiting})
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting())
+
+    def close(self) -> None:
+        """The write that is under way may end, so that the file ends in a whole line."""
         self._closing.set()
-        self._thread.join(timeout)
+        self._thread.join(_LAST_WRITE_SECONDS)
+        with self._changed:
+            self._outcomes["unwritten"] = self._waiting()
+            losses = {name: count for name in _LOSSES if (count := self._outcomes[name])}
+            self._changed.notify_all()
+        if lost := sum(losses.values()):
+            causes = ", ".join(f"{count:,} {_LOSSES[name]}" for name, count in losses.items())
+            message = f"{lost:,} of {self._draws:,} decisions were lost: {causes}"
+            _log.error(message, extra={"lost_decisions": lost, **losses})
+
+    def _waiting(self) -> int:
+        with self._changed:
+            return self._draws - self._outcomes.total()
+
+    def _count(self, outcome: str, draws: int) -> None:
+        self._series[outcome].inc(draws)
+        with self._changed:
+            self._outcomes[outcome] += draws
+            self._changed.notify_all()
 
     def _reserve(self, rows: int, size: int) -> bool:
-        with self._lock:
+        with self._changed:
             fits = self._rows + rows <= BUFFER_ROWS and self._bytes + size <= BUFFER_BYTES
             if fits:
                 self._rows += rows
@@ -79,23 +120,29 @@ class DecisionLog:
             return fits
 
     def _work(self) -> None:
-        closing = False
-        while not closing:
-            closing = self._closing.wait(_FLUSH_SECONDS)
+        while not self._closing.wait(_FLUSH_SECONDS):
             lines = self._lines()
-            while chunk := list(itertools.islice(lines, _LINES_PER_WRITE)):
-                written = self._files.write("".join(chunk).encode())
-                self._outcomes["written" if written else "write_failed"].inc(len(chunk))
+            while not self._closing.is_set() and (
+                chunk := list(itertools.islice(lines, _LINES_PER_WRITE))
+            ):
+                written = self._files.write(b"".join(chunk))
+                self._count("written" if written else "write_failed", len(chunk))
 
-    def _lines(self) -> Iterable[str]:
+    def _lines(self) -> Iterator[bytes]:
         while self._buffer:
             entry = self._buffer.popleft()
-            shared = entry.shared | {"time": entry.shared["time"].isoformat()}
-            for record in entry.records:
-                yield (
-                    json.dumps({"id": f"{self._run}-{next(self._numbers)}", **shared, **record})
-                    + "\n"
-                )
+            shared, left = entry.shared | {"time": entry.shared["time"].isoformat()}, entry.rows
+            try:
+                for record in entry.records:
+                    # The standard library takes several times as long over a row of floats.
+                    yield (
+                        to_json({"id": f"{self._run}-{next(self._numbers)}", **shared, **record})
+                        + b"\n"
+                    )
+                    left -= 1
+            except Exception as error:  # A bug costs one call's lines, and not all later ones.
+                as_failure(error)
+                self._count("write_failed", left)
             self._reserve(-entry.rows, -entry.size)
 
 
@@ -137,8 +184,10 @@ class _RotatingFiles:
             with self._paths[-1].open("ab") as file:
                 file.write(lines)
         except OSError:
-            with suppress(OSError):  # Half a line would spoil the next one too.
-                os.truncate(self._paths[-1], self._size)
+            # Half a line would spoil the next one too. If it cannot be cut off, the file is over.
+            whole, self._size = self._size, self._file_bytes
+            os.truncate(self._paths[-1], whole)
+            self._size = whole
             raise
         self._size += len(lines)
 

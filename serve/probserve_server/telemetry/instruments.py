@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from probserve_server.compute.counter import RequestCounter
 from probserve_server.errors import Failure, as_failure
@@ -40,6 +40,19 @@ class Finished(NamedTuple):
     @property
     def rows(self) -> int:
         return self.rows_each * sum(self.origins.values())
+
+
+class BufferedRecorder(Protocol):
+    """A recorder whose records leave on a thread of its own."""
+
+    def record(self, finished: Finished) -> None:
+        """Runs on the event loop."""
+
+    def flush(self) -> None:
+        """Blocks until what it holds has left or failed, however long that takes."""
+
+    def close(self) -> None:
+        """Gives up on the rest, and logs how many records were lost since the start."""
 
 
 @dataclass(frozen=True)

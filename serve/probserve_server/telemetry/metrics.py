@@ -51,6 +51,8 @@ class Metrics:
             "stalled_rpcs", "RPCs ended because their caller stalled."
         ).labels()
         self.load_failures = count("load_failures", "Versions that failed to load.", "model")
+        self.spans = count("spans", "Sampled spans.")
+        self.exported_spans = count("exported_spans", "Spans that the collector has taken.")
         self.latency = spread(
             "request_seconds", "Time from a call's arrival to its answer.", SECONDS
         )

@@ -31,8 +31,9 @@ class VersionState:
 class ModelState:
     name: str
     serving: Sequence[VersionState]
-    loading: int | None
+    loading: Sequence[int]
     failed: Sequence[int]
+    is_misconfigured: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class VersionCollector:
         models = self._read()
         serving = [((m.name, str(v.number)), v) for m in models for v in m.serving]
         yield _load_states(models)
+        yield _config_errors(models)
         yield from _origins(serving)
         yield from _drift(serving)
         yield _device_memory({version.device for _, version in serving})
@@ -95,12 +97,19 @@ def _load_states(models: Sequence[ModelState]) -> Metric:
     for model in models:
         states = {
             "serving": [version.number for version in model.serving],
-            "loading": [] if model.loading is None else [model.loading],
+            "loading": model.loading,
             "failed": model.failed,
         }
         for state, numbers in states.items():
             for number in numbers:
                 family.add_metric([model.name, str(number), state], 1)
+    return family
+
+
+def _config_errors(models: Sequence[ModelState]) -> Metric:
+    family = _gauge("config_error", "1 while its configuration cannot be read or met.", "model")
+    for model in models:
+        family.add_metric([model.name], model.is_misconfigured)
     return family
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from probserve_server.bundle.layout import is_name
 from probserve_server.errors import FileError, Unauthenticated
-from probserve_server.readers.text import read_lines
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ class Tokens:
 
 def _read(path: Path) -> dict[bytes, str]:
     digests: dict[bytes, str] = {}
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(_read_text(path).split("\n"), 1):
         fields = line.split()
         if not fields or fields[0].startswith("#"):
             continue
@@ -60,6 +59,15 @@ def _read(path: Path) -> dict[bytes, str]:
         if digests.setdefault(_digest(fields[1]), fields[0]) != fields[0]:
             raise FileError(f"{path}: line {number} has the token of another name")
     return digests
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:  # Its own message would quote a byte of the file.
+        raise FileError(f"{path} is not UTF-8; save it in that encoding") from None
 
 
 def _digest(token: str) -> bytes:

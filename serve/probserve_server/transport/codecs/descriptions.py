@@ -37,9 +37,9 @@ def _model(entry: ModelEntry, limits: Limits) -> models_pb2.Model:
     for number, failed in entry.failed.items():
         state = models_pb2.VERSION_STATE_FAILED
         versions.append(models_pb2.ModelVersion(version=number, state=state, error=failed.error))
-    if entry.loading is not None:
+    for number in entry.loading:
         state = models_pb2.VERSION_STATE_LOADING
-        versions.append(models_pb2.ModelVersion(version=entry.loading, state=state))
+        versions.append(models_pb2.ModelVersion(version=number, state=state))
     versions.sort(key=lambda version: version.version)
     return models_pb2.Model(
         name=entry.name,
