@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
+import threading
+import time
 from asyncio import Future
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 import grpc
 
 from probserve import _errors
-from probserve._channel import Metadata, Tls
+from probserve._channel import Metadata
 from probserve._decoding import Fields
 from probserve._errors import Error
 from probserve._multiplex import MultiplexStream, StreamPool
 from probserve._requests import Request
-from probserve._transport import Transport
+from probserve._transport import Link, Transport
+
+_CANCEL_SECONDS = 0.02  # gRPC finishes a cancellation on its own threads.
 
 
 class _Stream(MultiplexStream["Future[Any]"]):
@@ -24,7 +28,7 @@ class _Stream(MultiplexStream["Future[Any]"]):
         self._rpc = rpc
         self._wakeup: Future[None] = self.loop.create_future()
 
-    async def run(self) -> None:
+    async def run(self, end_rpc: Callable[[Any], None]) -> None:
         writer = asyncio.create_task(self._write())
         error: Error | None = _errors.closed()
         try:
@@ -35,8 +39,11 @@ class _Stream(MultiplexStream["Future[Any]"]):
             error = _errors.from_stream(failure)
         finally:
             writer.cancel()
-            self._rpc.cancel()
+            end_rpc(self._rpc)
             self._end(error)
+
+    def cancel(self) -> None:
+        self._rpc.cancel()
 
     def expire(self, call_id: int, waiter: "Future[Any]") -> None:
         self.abandon(call_id)
@@ -71,10 +78,11 @@ class AsyncTransport(Transport):
     A lone call takes a stream too, since `grpc.aio` spends far more on a unary RPC.
     """
 
-    def __init__(self, address: str, token: str | None, tls: Tls | bool, max_bytes: int) -> None:
-        super().__init__(address, token, tls, max_bytes)
+    def reset(self) -> None:
+        super().reset()
         self._streams = StreamPool(self._open_stream)
-        self._readers: set[asyncio.Task[None]] = set()
+        self._thread: threading.Thread | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def send(self, request: Request, timeout: float | None) -> Fields:
         if self.closed:
@@ -98,13 +106,19 @@ class AsyncTransport(Transport):
         raise outcome  # type: ignore[misc]
 
     async def unary(self, rpc: str, message: Any, timeout: float | None, metadata: Metadata) -> Any:
+        link, token = self._connect(), object()
         try:
-            return await getattr(self._connect(), rpc)(message, timeout=timeout, metadata=metadata)
+            link.rpcs.add(token)
+            return await getattr(link.stub, rpc)(message, timeout=timeout, metadata=metadata)
         except grpc.RpcError as failure:
             raise _errors.from_rpc(failure) from None
+        finally:
+            link.rpcs.discard(token)
 
     def stream_sample(self, message: Any, timeout: float | None, metadata: Metadata) -> Any:
-        return self._connect().StreamSample(message, timeout=timeout, metadata=metadata)
+        link = self._connect()
+        link.rpcs.add(rpc := link.stub.StreamSample(message, timeout=timeout, metadata=metadata))
+        return rpc
 
     async def read(self, rpc: Any) -> Any:
         try:
@@ -117,26 +131,54 @@ class AsyncTransport(Transport):
 
     async def close(self) -> None:
         self.closed = True
-        if self._channel is None:
+        if not self._links:
             return
         # A task that is cancelled before its first step would never tell its callers.
         await asyncio.sleep(0)
-        for task in self._readers:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._readers, return_exceptions=True)
-        await self._channel.close()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for link in self._links.copy():
+            await link.channel.close()
+        self.reset()  # Once its channels are freed, gRPC's thread ends, and a fork is safe.
 
-    def _connect(self) -> Any:
-        """The stub."""
-        if self.closed:
-            raise _errors.closed()
-        if self._stub is None:
-            self._open_channel(grpc.aio)
-        return self._stub
+    def pause(self, until: contextlib.ExitStack) -> bool:
+        """Only ends the idle streams, whose failure in the child can abort it.
+
+        The loop stands still, so other calls cannot end. gRPC's thread stays too.
+        """
+        if self._thread is threading.current_thread() and (idle := self._streams.take_idle()):
+            for stream in idle:
+                with contextlib.suppress(RuntimeError):  # Its loop may have been closed.
+                    stream.cancel()
+            time.sleep(_CANCEL_SECONDS)
+        return False
+
+    def _connect(self) -> Link:
+        if self._link is None or self.closed:
+            self._link = self._open_link()
+        return self._link
+
+    def _open_link(self) -> Link:
+        self._thread = threading.current_thread()
+        return self._new_link(grpc.aio)
+
+    def _switch_to(self, link: Link) -> Link | None:
+        old, self._link = self._link, link
+        self._streams.retire_all()
+        return old
+
+    async def _finished(self, result: Any) -> None:
+        await result
 
     def _open_stream(self) -> _Stream:
-        stream = _Stream(self._connect().Multiplex(metadata=self.metadata))
-        reader = asyncio.create_task(stream.run())
-        self._readers.add(reader)
-        reader.add_done_callback(self._readers.discard)
+        link = self._connect()
+        link.rpcs.add(rpc := link.stub.Multiplex(metadata=self.metadata))
+        stream = _Stream(rpc)
+        self._in_background(stream.run(self.end))
         return stream
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

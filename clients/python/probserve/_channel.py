@@ -46,7 +46,12 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1000),
         ("grpc.dns_min_time_between_resolutions_ms", 1000),
-        ("grpc.keepalive_time_ms", 30_000),
+        # A silent server is pinged. The first release ends a connection that pings more often
+        # than every 10 s. A busy server answers pings, however long its calls wait.
+        ("grpc.keepalive_time_ms", 10_100),
+        # This is the timeout that gRPC enforces. `keepalive_timeout_ms` only reaches TCP.
+        ("grpc.http2.ping_timeout_ms", 4_500),
+        ("grpc.http2.max_pings_without_data", 0),
         ("grpc.use_local_subchannel_pool", 1),
         # With no retry policy, gRPC sends again only what the server never saw, such as a call
         # that was starting as its connection aged out. It must still hold the request by then.

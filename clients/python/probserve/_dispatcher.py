@@ -1,11 +1,14 @@
 """The life of a call, for both clients: its deadline, its route, its retries and its pieces."""
 
 import math
+import os
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from time import monotonic
 from typing import Any
+
+import grpc
 
 from probserve import _decoding, _descriptions, _encoding, _errors
 from probserve._channel import Metadata
@@ -167,23 +170,32 @@ class Dispatcher:
         while True:
             metadata = self._transport.metadata + self._trace_metadata()
             rpc = self._transport.stream_sample(message, retries.timeout(), metadata)
+            process = os.getpid()
             try:
                 while (response := await self._transport.read(rpc)) is not None:
                     started = True
                     for token in _decoding.read_tokens(response):
                         yield token
+                        if os.getpid() != process:
+                            raise _errors.forked("a stream cannot be read on after a fork")
                 return
             except Error as error:
                 if started:
                     raise
                 await self._back_off(error, retries)
             finally:
-                rpc.cancel()
+                if os.getpid() == process:
+                    self._transport.end(rpc)
+                del rpc
 
     async def _back_off(self, error: Error, retries: Retries) -> None:
         """Raises `error` unless there is to be another attempt."""
+        # The transport's frames hold the RPC, and that keeps even a closed channel connected.
+        error.__traceback__ = error.__context__ = None
         if self._transport.closed:
             raise _errors.closed() from None
+        if error.code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            self._transport.renew_soon()
         await self._transport.sleep(retries.pause_after(error))
 
     def _retries(self, timeout: float | None) -> Retries:

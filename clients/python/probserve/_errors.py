@@ -70,6 +70,10 @@ def closed() -> Error:
     return Error(grpc.StatusCode.CANCELLED, "the client is closed", "CANCELLED")
 
 
+def forked(message: str) -> Error:
+    return Error(grpc.StatusCode.FAILED_PRECONDITION, message, "FORKED")
+
+
 def may_be_too_large(error: Error) -> bool:
     """Whether smaller calls might pass. gRPC, proxies and older servers give no reason."""
     exhausted = error.code is grpc.StatusCode.RESOURCE_EXHAUSTED

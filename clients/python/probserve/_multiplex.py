@@ -186,6 +186,18 @@ class StreamPool(Generic[S]):
         self._calls_left = max(_LEAST_SHARE, sum([len(each.waiters) for each in streams])) - 1
         return stream
 
+    def retire_all(self) -> None:
+        self._calls_left = 0
+        while self._streams:
+            self._streams.pop().retire()
+
+    def take_idle(self) -> list[S]:
+        """Removes the streams that have no call."""
+        idle = [stream for stream in self._streams if not stream.waiters]
+        self._streams = deque(stream for stream in self._streams if stream.waiters)
+        self._calls_left = 0
+        return idle
+
     def _next_stream(self) -> S:
         streams = self._streams
         if len(streams) == _STREAMS:
