@@ -63,7 +63,7 @@ def test_calls_leave_a_silent_replica_after_one_times_out_and_return_when_it_ans
     target, relay = pair
     open_channel = grpc.insecure_channel if kind is Client else grpc.aio.insecure_channel
 
-    def without_pings(address, options):
+    def without_pings(address, options=()):
         return open_channel(address, [o for o in options if "keepalive" not in o[0]])
 
     monkeypatch.setattr(grpc if kind is Client else grpc.aio, "insecure_channel", without_pings)
@@ -121,7 +121,7 @@ def test_pings_find_a_silent_replica_and_do_not_trouble_a_slow_one(pair):
             await until_rounds_give(call, {1, 2})
             await connected.wait()
             await connected.wait()
-            return await until_rounds_give(call, {2}, timeout=25)
+            return await until_rounds_give(call, {2}, timeout=30)
 
     async def wait_for_the_slow(kind, multiplex):
         async with caller(kind, slow, multiplex=multiplex, retry_for=0) as call:

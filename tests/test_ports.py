@@ -1,6 +1,7 @@
 """Both ports answer on whichever address families the machine has."""
 
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from probserve_server.errors import SetupError
 from probserve_server.transport.ops import OpsServer
+from probserve_server.transport.sockets import listen
 
 # It prints the addresses at which both the ops port and a socket like the gRPC port's answer.
 PROBE = """if True:
@@ -58,3 +60,14 @@ def test_a_busy_ops_port_names_its_flag():
     with pytest.raises(SetupError, match=f"port {first.port}; choose another with --ops-port"):
         OpsServer("127.0.0.1", first.port)
     first.close()
+
+
+def test_the_kernel_queues_little_ahead_of_the_answer_to_a_ping():
+    """Left to itself, it takes megabytes for a peer that is not reading."""
+    (listener,) = listen("127.0.0.1", 0)
+    with listener, socket.socket() as peer:
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        peer.connect(listener.getsockname())
+        with listener.accept()[0] as connection:
+            connection.setblocking(False)
+            assert connection.send(bytes(16 << 20)) < 256 << 10

@@ -49,8 +49,9 @@ def open_channel(api: Any, address: str, tls: Tls | bool, max_message_bytes: int
         # A silent server is pinged. The first release ends a connection that pings more often
         # than every 10 s. A busy server answers pings, however long its calls wait.
         ("grpc.keepalive_time_ms", 10_100),
-        # This is the timeout that gRPC enforces. `keepalive_timeout_ms` only reaches TCP.
-        ("grpc.http2.ping_timeout_ms", 4_500),
+        # gRPC does not enforce `keepalive_timeout_ms`. This one also times the pings that it sends
+        # during a transfer, whose answers wait behind the data: for over 5 s at 1 Mbit/s.
+        ("grpc.http2.ping_timeout_ms", 10_000),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.use_local_subchannel_pool", 1),
         # With no retry policy, gRPC sends again only what the server never saw, such as a call

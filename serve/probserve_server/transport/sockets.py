@@ -6,6 +6,7 @@ import socket
 from probserve_server.errors import SetupError
 
 _ABSENT_FAMILY = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+_UNSENT_BYTES = 64 << 10
 
 
 def address(host: str, port: int) -> str:
@@ -22,8 +23,11 @@ def listen(host: str, port: int, flag: str = "--port") -> list[socket.socket]:
         raise SetupError(
             f"cannot listen on {host} port {port}; choose another with {flag} or --host"
         )
-    for listener in sockets:  # Connections inherit this, and so notice a peer that has vanished.
+    for listener in sockets:  # Connections inherit these.
+        # This notices a peer that has vanished.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        # On a slow link the kernel would queue so much that the answer to a ping came too late.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
     return sockets
 
 
