@@ -70,8 +70,8 @@ def _grpc_threads() -> list[tuple[threading.Thread, str]]:
     Those that a fork left behind are the only trace of what the parent's other code did with gRPC,
     and only `_dangling` still lists them. A thread that ends drops its `_target`.
     """
-    found = []
-    for reference in list(getattr(threading, "_dangling", weakref.WeakSet()).data):
+    found, known = [], getattr(threading, "_dangling", None)
+    for reference in list(getattr(known, "data", ())):  # A copy, since threads come and go.
         target = getattr(thread := reference(), "_target", None)
         name, module = getattr(target, "__name__", ""), getattr(target, "__module__", None)
         if (name == _ASYNCIO_POLLER or str(module).startswith("grpc.")) and thread.ident:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol
 
 from probserve_server.bundle.config import CONFIG
@@ -157,7 +158,8 @@ class ModelManager:
             if candidate not in entry.wanted:
                 return
             loader, serving = self._loader, entry.serving.get(candidate.number)
-            if serving is not None and await loader.run(loader.is_same, candidate, serving.manifest):
+            is_same = partial(loader.is_same, candidate)
+            if serving is not None and await loader.run(is_same, serving.manifest):
                 serving.candidate = candidate
             else:
                 await self._load(entry, candidate)
