@@ -1,10 +1,5 @@
 """What can be known about GPUs without one, and the reference cases where there is one."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -99,10 +94,11 @@ def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
 
 @pytest.fixture(scope="module")
 def gpu_client(repository):
-    code = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
-    has_driver = Path("/proc/driver/nvidia").exists()
-    if not has_driver or not json.loads(subprocess.check_output([sys.executable, "-c", code])):
-        pytest.skip("there is no GPU")
+    """Where there is a driver and yet no GPU, the server's refusal fails the test, and says why."""
+    from probserve_server.compute import cuda
+
+    if not (cuda.has_driver() and cuda.expects_gpu()):
+        pytest.skip(cuda.why_no_gpu())
     with (
         Server("--models", repository, "--device", "gpu") as server,
         Client(server.address) as client,

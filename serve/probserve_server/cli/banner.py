@@ -1,5 +1,6 @@
 """What `probserve serve` prints once it has tried its models."""
 
+import logging
 import shutil
 import sys
 from pathlib import Path
@@ -13,8 +14,11 @@ from probserve_server.transport.sockets import address
 if TYPE_CHECKING:
     from probserve_server.server.lifecycle import Started
 
+_log = logging.getLogger(__name__)
+
 
 def announce(config: ServerConfig, is_demo: bool, started: "Started") -> None:
+    _warn_of_unused_devices(config.devices, started.models)
     host, where = config.host, address(config.host, started.port)
     if started.is_ready:
         click.echo(f"probserve is serving {', '.join(started.models)} on {where}")
@@ -27,6 +31,13 @@ def announce(config: ServerConfig, is_demo: bool, started: "Started") -> None:
         click.echo(f'Try: {_command()} sample lm --prompt "And God said" -n 3{server}')
     elif started.is_ready:
         click.echo(f"Try: {_command()} models{server}")
+
+
+def _warn_of_unused_devices(choices: tuple[str, ...], models: list[str]) -> None:
+    """A misspelt name would leave its model on another device. It may also be yet to come."""
+    for choice in choices:
+        if (name := choice.rpartition("=")[0]) and name not in models:
+            _log.warning("--device %s has no effect so far: no model %r is serving", choice, name)
 
 
 def _command() -> str:

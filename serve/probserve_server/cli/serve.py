@@ -40,6 +40,10 @@ def _flag(name: str, *declarations: str, **settings: Any) -> Callable[[Command],
     return click.option(name, *declarations, envvar=variable, show_envvar=True, **settings)
 
 
+def device_flag(meaning: str) -> Callable[[Command], Command]:
+    return _flag("--device", "devices", multiple=True, metavar="[NAME=]DEVICE", help=meaning)
+
+
 def _limit_flags(command: Command) -> Command:
     for field in reversed(dataclasses.fields(Limits)):
         most = 2000 << 20 if field.name == "max_message_bytes" else None
@@ -94,13 +98,7 @@ def _limit_flags(command: Command) -> Command:
 @_flag(
     "--ops-port", type=_PORT, default=9464, metavar="PORT", help="For /metrics, /livez and /readyz."
 )
-@_flag(
-    "--device",
-    "devices",
-    multiple=True,
-    metavar="[NAME=]DEVICE",
-    help="cpu, gpu or gpu:N, for all models or one. Repeatable.  [default: a GPU, if any]",
-)
+@device_flag("cpu, gpu or gpu:N, for all models or one. Repeatable.  [default: a GPU, if any]")
 @_flag(
     "--threads",
     type=click.IntRange(1, 1024),
@@ -178,6 +176,7 @@ def serve(
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     limits = Limits(**{name: flags.pop(name) for name in _LIMITS})
     is_demo = not (location or sources)
+    _hide_unwanted_gpus(flags["devices"])
     with ExitStack() as cleanup:
         _exit_on_signals(cleanup)
         # Liveness starts here, before the seconds that importing and TensorFlow take.
@@ -191,6 +190,13 @@ def serve(
 
         config = ServerConfig(repository, tuple(named), limits, **flags)
         run(config, ops, cleanup, partial(announce, config, is_demo))
+
+
+def _hide_unwanted_gpus(choices: tuple[str, ...]) -> None:
+    """TensorFlow opens every GPU that it sees, even for a CPU model, and fails if one is broken."""
+    chosen = dict(choice.rpartition("=")[::2] for choice in choices)
+    if "" in chosen and all(device.lower().startswith("cpu") for device in chosen.values()):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def _exit_on_signals(cleanup: ExitStack) -> None:

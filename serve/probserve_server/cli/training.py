@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def training(devices: list[str] | None) -> Iterator["Replicas"]:
     with working("Starting"):
         _import_tensorflow()
+    from probserve_server.compute import cuda
     from probserve_server.compute.tensorflow import tf
     from probserve_server.fit.replicas import Replicas, cluster_size
 
@@ -26,7 +27,10 @@ def training(devices: list[str] | None) -> Iterator["Replicas"]:
         # That wait is inside TensorFlow, where Python's own handler would never run.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        yield Replicas(devices or ())
+        replicas = Replicas(devices or ())
+        if not (devices or replicas.has_gpu) and cuda.expects_gpu():
+            note(f"Using the CPU, and no GPU: {cuda.why_no_gpu()}")
+        yield replicas
     except tf.errors.ResourceExhaustedError:
         raise SetupError("the device is out of memory; try a smaller model or batch") from None
     except tf.errors.OpError as error:

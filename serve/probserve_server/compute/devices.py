@@ -1,14 +1,17 @@
 """Choosing where a model runs."""
 
+import logging
 import re
-import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from probserve_server.compute import cuda
 from probserve_server.compute.tensorflow import tf
+from probserve_server.compute.turns import TicketLock
 from probserve_server.errors import SetupError
 
-_gpu_turns: dict[int, threading.Lock] = {}
+_log = logging.getLogger(__name__)
+_gpu_turns: dict[int, TicketLock] = {}
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,17 @@ class Device:
     def is_gpu(self) -> bool:
         return self.type == "gpu"
 
+    def describe(self) -> str:
+        if not self.is_gpu:
+            return f"{self.threads} threads"
+        details = tf.config.experimental.get_device_details(_gpus()[self.index])
+        capability = ".".join(map(str, details.get("compute_capability", ["unknown"])))
+        return f"{details.get('device_name', 'a GPU')}, compute capability {capability}"
+
     def turn(self) -> AbstractContextManager[object]:
         """Held during a heavy step: two at once on a GPU only add up their memory."""
         if self.is_gpu:
-            return _gpu_turns.setdefault(self.index, threading.Lock())
+            return _gpu_turns.setdefault(self.index, TicketLock())
         return nullcontext()
 
     def memory(self) -> dict[str, int]:
@@ -41,16 +51,24 @@ def choose_device(name: str, threads: int) -> Device:
     """Resolves `auto`, `cpu`, `gpu`, `cpu:N` or `gpu:N`. `auto` is the first GPU, else the CPU."""
     name = name.lower()
     if name == "auto":
-        name = "gpu" if _gpu_count() else "cpu"
+        name = "gpu" if _gpus() else "cpu"
+        if name == "cpu":
+            level = logging.WARNING if cuda.expects_gpu() else logging.INFO
+            _log.log(level, "using the CPU, and no GPU: %s", cuda.why_no_gpu())
     match = re.fullmatch(r"(cpu|gpu)(?::([0-9]{1,2}))?", name)
     if match is None:
         raise SetupError(f"unknown device {name!r}; expected auto, cpu, gpu or gpu:N")
     device = Device(match[1], int(match[2] or 0), threads)
-    if device.is_gpu and device.index >= (count := _gpu_count()):
-        hint = "" if count else "; use --device cpu, or install the `gpu` extra on a GPU machine"
-        raise SetupError(f"there is no device {device}: TensorFlow sees {count} GPUs{hint}")
+    if device.is_gpu and device.index >= (count := len(_gpus())):
+        reason = f"the last GPU is gpu:{count - 1}" if count else cuda.why_no_gpu()
+        raise SetupError(f"there is no device {device}: {reason}")
     return device
 
 
-def _gpu_count() -> int:
-    return len(tf.config.list_physical_devices("GPU"))
+def all_devices(threads: int) -> list[Device]:
+    """The CPU, and then every GPU."""
+    return [Device("cpu", 0, threads), *(Device("gpu", i, threads) for i in range(len(_gpus())))]
+
+
+def _gpus() -> list[object]:
+    return list(tf.config.list_physical_devices("GPU"))

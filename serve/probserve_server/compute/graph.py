@@ -1,7 +1,7 @@
 """A model's weights on its device, and the programs that use them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
@@ -10,6 +10,7 @@ from probserve_server.compute.callables import make_callable
 from probserve_server.compute.devices import Device
 from probserve_server.compute.signatures import Observe, Signatures
 from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.errors import SetupError
 
 # Weights go to the device in groups, so that the host never holds much more than one of them.
 _UPLOAD_BYTES = 64 << 20
@@ -18,6 +19,9 @@ _CONSTANT_BYTES = 64 << 10
 
 class Program:
     """A prebuilt function from arrays to named arrays. It runs on the thread that calls it."""
+
+    turn: Callable[[], AbstractContextManager[object]] | None = None
+    """Held during each run, while no scheduler takes the device's turn for it."""
 
     def __init__(
         self, run: Callable[..., Sequence[Any]], names: Sequence[str], observe: Observe | None
@@ -28,7 +32,11 @@ class Program:
 
     def __call__(self, *inputs: NDArray[Any]) -> dict[str, Any]:
         """`inputs` must have exactly the declared types: TensorFlow does not convert them."""
-        results = self._run(*inputs)
+        if self.turn is None:
+            results = self._run(*inputs)
+        else:
+            with self.turn():
+                results = self._run(*inputs)
         if self._observe is not None:
             self._observe(inputs, results)
         return dict(zip(self._names, results, strict=False))
@@ -40,9 +48,10 @@ class Graph:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.graph = tf.Graph()
-        self._session = tf.compat.v1.Session(graph=self.graph, config=_config(device))
+        self._session = _open_session(self.graph, device)
         self._uploads: list[tuple[Tensor, NDArray[Any], Any]] = []
         self._signatures = Signatures()
+        self._programs: list[Program] = []
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -50,6 +59,20 @@ class Graph:
         with self._scope():
             yield
         self._upload()
+
+    @contextmanager
+    def warming(self) -> Iterator[None]:
+        """Inside, each run of a program waits for its own turn, so other models' steps go between.
+
+        Afterwards that is left to the scheduler, which takes one turn for a whole step.
+        """
+        for program in self._programs:
+            program.turn = self.device.turn
+        try:
+            yield
+        finally:
+            for program in self._programs:
+                program.turn = None
 
     def input(self, dtype: DTypeLike, *shape: int | None) -> Tensor:
         return tf.compat.v1.placeholder(dtype, shape)
@@ -75,7 +98,8 @@ class Graph:
         with self._scope():
             probes, observe = self._signatures.watch(inputs, outputs.values())
         run = make_callable(self._session, inputs, [*outputs.values(), *probes])
-        return Program(run, list(outputs), observe)
+        self._programs.append(Program(run, list(outputs), observe))
+        return self._programs[-1]
 
     def close(self) -> None:
         """Frees the weights and everything that was compiled for them."""
@@ -83,7 +107,7 @@ class Graph:
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        with self.graph.as_default(), tf.device(f"/device:{str(self.device).upper()}"):
+        with self.graph.as_default(), tf.device(_name(self.device)):
             yield
 
     def _upload(self) -> None:
@@ -91,6 +115,19 @@ class Graph:
             sources, arrays, initializers = zip(*self._uploads, strict=True)
             self._uploads = []
             self._session.run(initializers, dict(zip(sources, arrays, strict=True)))
+
+
+def _name(device: Device) -> str:
+    return f"/device:{str(device).upper()}"
+
+
+def _open_session(graph: Any, device: Device) -> Any:
+    """Soft placement would move a graph for an absent GPU to the CPU, without a word."""
+    session = tf.compat.v1.Session(graph=graph, config=_config(device))
+    if not any(found.name.endswith(_name(device)) for found in session.list_devices()):
+        session.close()
+        raise SetupError(f"TensorFlow cannot use {device}; see `probserve doctor`")
+    return session
 
 
 def _config(device: Device) -> Any:

@@ -41,7 +41,7 @@ def load_model(bundle: Bundle, device: "Device") -> Model:
     try:
         with graph.building():
             model: Model = pkgutil.resolve_name(KINDS[bundle.manifest.kind][1])(spec, bundle, graph)
-        with device.turn():
+        with graph.warming():
             model.warm_up()
     except BaseException:
         graph.close()
