@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import load_iris
 
 from probserve_server.server.config import DEMO
-from recipes import king_james
+from recipes import answers, king_james
 
 WORK = Path("build/demo")
 
@@ -45,6 +45,7 @@ def main() -> None:
         subprocess.run(list(map(str, command)), check=True)
         shutil.rmtree(DEMO / name, ignore_errors=True)
         made.rename(DEMO / name)
+    answers.write()
 
 
 main()

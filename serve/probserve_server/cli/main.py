@@ -11,6 +11,7 @@ import click
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import probserve
+from probserve_server.cli.doctor import doctor
 from probserve_server.cli.fit import fit
 from probserve_server.cli.import_ import import_group
 from probserve_server.cli.inspect import inspect
@@ -48,7 +49,7 @@ def _refusal(message: str) -> click.ClickException:
 
 @click.group(
     cls=_Group,
-    commands=[serve, fit, import_group, inspect, models, score, sample, responsibilities],
+    commands=[serve, fit, import_group, inspect, models, score, sample, responsibilities, doctor],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,
