@@ -1,7 +1,7 @@
 # docker build --tag probserve:local .
 # docker build --tag probserve:local-gpu --target gpu .
 
-# Any Linux image with glibc, Python 3.11 and its venv module.
+# Any Linux image with glibc, Python 3.11 to 3.14, and its venv module.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS builder
@@ -10,6 +10,7 @@ RUN python3 -m venv /opt/probserve
 ENV PATH=/opt/probserve/bin:$PATH
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
+COPY scripts/build_hook.py scripts/platforms.py scripts/
 # An empty stand-in for the package, so that a change to the code does not install TensorFlow again.
 RUN mkdir -p serve/probserve_server clients/python/probserve && touch README.md
 
@@ -49,9 +50,13 @@ ops.request('GET', '/readyz'); exit(ops.getresponse().status != 200)"]
 ENTRYPOINT ["probserve"]
 CMD ["serve"]
 
-# CUDA's libraries come from pip. The NVIDIA container runtime adds the driver's.
+# CUDA's libraries come from pip. The NVIDIA container runtime adds the driver's to the usual
+# folders; GKE mounts them at /usr/local/nvidia. Without a GPU, the server refuses to start.
 FROM runtime AS gpu
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin \
+    PROBSERVE_DEVICE=gpu
 COPY --from=gpu-dependencies /opt/probserve /opt/probserve
 COPY --from=package /package /
 

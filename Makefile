@@ -1,15 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt \
+	--constraint deploy/constraints-gpu.txt --editable
 INFERENCE_STUBS := serve/probserve_server/transport/codecs/open_inference
 export PYTHON
 
-.PHONY: demo-models run test test-deploy stress fuzz bench lint format stubs constraints clean
+# Where there is an NVIDIA driver, `run` and `test` install CUDA's libraries. GPU=no or yes decides.
+GPU := $(if $(wildcard /dev/nvidiactl)$(shell command -v nvidia-smi),yes,no)
+ifeq ($(filter yes no,$(GPU)),)
+$(error GPU is '$(GPU)'; expected yes or no)
+endif
+CUDA := $(if $(filter yes,$(GPU)),.venv/has-gpu)
 
-run: .venv/has-server  ## Serve the demo models. Pass flags as ARGS="--port 6000".
+.PHONY: demo-models run doctor gpu-programs test test-deploy stress fuzz bench lint format stubs constraints clean
+
+run: .venv/has-server $(CUDA)  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve $(ARGS)
 
-test: .venv/has-test
+doctor: .venv/has-server $(CUDA)  ## Versions, devices, and the demo's answers on each.
+	$(BIN)/probserve doctor $(ARGS)
+
+gpu-programs: .venv/has-test  ## For a machine with JAX: see docs/gpus.md.
+	$(BIN)/python -m scripts.export_programs build/gpu-programs
+
+test: .venv/has-test $(CUDA)
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(ARGS)
 
 test-deploy: .venv/has-test  ## The image and the manifests on a real kubelet. Needs root.
@@ -49,21 +63,27 @@ format: .venv/has-lint
 stubs:  ## After a change to protos/.
 	scripts/generate-stubs clients/python $(INFERENCE_STUBS)
 
+# h5py is left to TensorFlow, which holds it to a different series on different Pythons.
 constraints:  ## Pin the newest releases that pyproject.toml allows.
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/pip install --quiet --no-compile --editable '.[test,lint,bench,fuzz]'
-	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+	build/pins/bin/pip freeze --exclude-editable --exclude h5py > constraints.txt
 
 clean:
 	rm -rf .venv build dist
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "probserve needs Python 3.11 or later; name one with PYTHON=...")'
+	@$(PYTHON) scripts/platforms.py
 	$(PYTHON) -m venv .venv
 
 .venv/has-server: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(INSTALL) .
+	touch $@
+
+.venv/has-gpu: deploy/constraints-gpu.txt .venv/has-server
+	@echo "Installing CUDA's libraries, which take 5 GB. GPU=no goes without."
+	$(INSTALL) '.[gpu]'
 	touch $@
 
 .venv/has-%: .venv/has-server

@@ -8,7 +8,7 @@ configMapGenerator:
   - name: probserve-settings
     behavior: merge
     literals:
-      # Without this, a pod that cannot reach its GPU would quietly serve from the CPU.
+      # The `gpu` image sets this too. Here it also stops a pod that was given another image.
       - PROBSERVE_DEVICE=gpu
 patches:
   - path: deployment.yaml
