@@ -109,12 +109,12 @@ def test_the_reason_for_no_gpu_is_told(cause, monkeypatch, tmp_path, caplog):
     with pytest.raises(SetupError, match=f"there is no device gpu:0: .*{reason}") as refusal:
         choose_device("gpu", threads=1)
 
-    with caplog.at_level(logging.INFO, "probserve_server"):
+    with caplog.at_level(logging.DEBUG, "probserve_server"):
         assert str(choose_device("auto", threads=1)) == "cpu:0"
         assert str(choose_device("cpu", threads=1)) == "cpu:0"
     (record,) = caplog.records
     assert record.message.endswith(str(refusal.value).partition(": ")[2])
-    assert record.levelname == ("WARNING" if is_amiss else "INFO")
+    assert record.levelname == ("WARNING" if is_amiss else "DEBUG")
 
 
 def test_training_says_when_it_leaves_a_gpu_unused(monkeypatch, tmp_path, capsys):

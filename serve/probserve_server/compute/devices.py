@@ -53,7 +53,7 @@ def choose_device(name: str, threads: int) -> Device:
     if name == "auto":
         name = "gpu" if _gpus() else "cpu"
         if name == "cpu":
-            level = logging.WARNING if cuda.expects_gpu() else logging.INFO
+            level = logging.WARNING if cuda.expects_gpu() else logging.DEBUG
             _log.log(level, "using the CPU, and no GPU: %s", cuda.why_no_gpu())
     match = re.fullmatch(r"(cpu|gpu)(?::([0-9]{1,2}))?", name)
     if match is None:
