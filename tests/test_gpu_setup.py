@@ -12,8 +12,9 @@ import pytest
 from probserve_server.bundle.reading import Bundle
 from probserve_server.cli.banner import announce
 from probserve_server.cli.training import training
-from probserve_server.compute import cuda, graph
+from probserve_server.compute import cuda, devices, graph
 from probserve_server.compute.devices import Device, choose_device
+from probserve_server.compute.tensorflow import tf
 from probserve_server.compute.turns import TicketLock
 from probserve_server.errors import SetupError
 from probserve_server.fit import replicas
@@ -79,6 +80,16 @@ def test_a_step_that_fails_gives_up_its_turn():
 def test_a_graph_for_an_absent_gpu_does_not_run_on_the_cpu():
     with pytest.raises(SetupError, match="TensorFlow cannot use gpu:40"):
         graph.Graph(Device("gpu", 40, threads=1))
+
+
+def test_a_gpu_that_cannot_be_opened_is_one_message(monkeypatch):
+    def refuse():
+        raise tf.errors.InternalError(None, None, "CUDA_ERROR_OUT_OF_MEMORY")
+
+    monkeypatch.setattr(devices, "_gpus", lambda: ["a card"])
+    monkeypatch.setattr(tf.config, "list_logical_devices", refuse)
+    with pytest.raises(SetupError, match=r"cannot be opened.*OUT_OF_MEMORY.*--device cpu"):
+        graph.Graph(Device("cpu", 0, threads=1))
 
 
 CAUSES = {

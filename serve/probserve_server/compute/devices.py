@@ -70,5 +70,17 @@ def all_devices(threads: int) -> list[Device]:
     return [Device("cpu", 0, threads), *(Device("gpu", i, threads) for i in range(len(_gpus())))]
 
 
+def open_gpus() -> None:
+    """TensorFlow would do it at some later operation, on any device, and fail obscurely there."""
+    if _gpus():
+        try:
+            tf.config.list_logical_devices()
+        except (tf.errors.OpError, RuntimeError) as error:
+            raise SetupError(
+                f"a GPU cannot be opened, and may be full or in exclusive use: {error}. "
+                "CUDA_VISIBLE_DEVICES chooses among them, and `serve --device cpu` uses none"
+            ) from None
+
+
 def _gpus() -> list[object]:
     return list(tf.config.list_physical_devices("GPU"))

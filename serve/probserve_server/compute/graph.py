@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from probserve_server.compute.callables import make_callable
-from probserve_server.compute.devices import Device
+from probserve_server.compute.devices import Device, open_gpus
 from probserve_server.compute.signatures import Observe, Signatures
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import SetupError
@@ -123,6 +123,7 @@ def _name(device: Device) -> str:
 
 def _open_session(graph: Any, device: Device) -> Any:
     """Soft placement would move a graph for an absent GPU to the CPU, without a word."""
+    open_gpus()
     session = tf.compat.v1.Session(graph=graph, config=_config(device))
     if not any(found.name.endswith(_name(device)) for found in session.list_devices()):
         session.close()
