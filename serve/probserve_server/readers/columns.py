@@ -109,9 +109,7 @@ def read_columns(sheet: Sheet, choice: Choice) -> list[Column]:
 
     typed = dict(zip(places, parallel_map(column, places, usable_cores()), strict=True))
     summed = (c for p, c in typed.items() if arrow.is_numeric(c) and p not in sheet.row_names)
-    totals.see_numbers(
-        np.concatenate(lines), (np.asarray(c.cast("float64", False)) for c in summed)
-    )
+    totals.see_numbers(np.concatenate(lines), summed)
     totals.report()
     return [Column(names[place], place, cells) for place, cells in typed.items()]
 

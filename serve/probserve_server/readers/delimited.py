@@ -176,7 +176,9 @@ def _has_padding(cells: Cells) -> bool:
     if not len(cells) or (starts == stops).any():
         return bool(len(cells))
     codes = np.frombuffer(content, np.int8)  # So every byte of every kind of space is at most 32.
-    return bool(min(codes[starts].min(), codes[stops - 1].min()) <= 32)
+    return bool(
+        codes.min() <= 32 and min(codes.take(starts).min(), codes.take(stops - 1).min()) <= 32
+    )
 
 
 def _split(lines: Iterable[str], number: int, separator: str, name: str) -> Iterator[Row]:
@@ -250,6 +252,8 @@ def _commonest_split(lines: list[str], separator: str) -> tuple[int, int]:
     rows = (
         next(csv.reader([_unpadded(line, separator)], delimiter=separator, skipinitialspace=True))
         for line in lines
+        if separator in line or separator == " "
     )
-    counts = Counter(map(len, rows)).most_common(1)
-    return next(((count, cells) for cells, count in counts if cells > 1), (0, 0))
+    counts = Counter(map(len, rows))
+    counts[1] += len(lines) - counts.total()
+    return next(((count, cells) for cells, count in counts.most_common(1) if cells > 1), (0, 0))

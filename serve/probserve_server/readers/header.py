@@ -81,8 +81,8 @@ class _Sample:
         wanted = [column.name for column in self._model]
         if not (wanted and all(wanted)):
             return None
-        found = [i for i, row in enumerate(self.rows) if all(names.match(wanted, row))]
-        top = next((index for index in found if index >= self._comments), max(found, default=None))
+        order = [*range(self._comments, len(self.rows)), *reversed(range(self._comments))]
+        top = next((i for i in order if all(names.match(wanted, self.rows[i]))), None)
         for index in range(self._comments, top or 0):
             if len(cells := self.rows[index]) == self.width > 1 and all(map(is_number, cells)):
                 raise self._fault(index, f"has data above the header, in {self._at(top or 0)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from probserve_server.compute.cores import usable_cores
 from probserve_server.compute.workers import parallel_map
@@ -44,7 +45,7 @@ def read_rows(
             jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
             parallel_map(reader.fill, jobs, usable_cores())
             totals.see_labels(chunk)
-            totals.see_numbers(chunk.lines, [rows[:, index] for index in reals])
+            totals.see_numbers(chunk.lines, (_numbers(cells[i], rows[:, i]) for i in reals))
             empty = {index for index in empty if np.isnan(rows[:, index]).all()}
             count += len(rows)
             yield chunk.lines, rows
@@ -54,6 +55,11 @@ def read_rows(
     # A workbook's formulas are empty until a spreadsheet has worked them out.
     if empty and not is_given:
         _log.warning("%s: all of %s is missing", sheet.name, sheet.names[places[min(empty)]])
+
+
+def _numbers(cells: Cells, numbers: Array) -> Cells:
+    """The column for Arrow, which sums past gaps more quickly than NumPy does."""
+    return cells if is_numeric(cells) else pa.array(numbers)
 
 
 def _find_columns(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probserve_server.models.calls import Array
-from probserve_server.readers.cells import is_text
+from probserve_server.readers.cells import Cells, is_text
 from probserve_server.readers.sheet import Chunk, Sheet
 
 _log = logging.getLogger(__name__)
@@ -32,9 +32,11 @@ class Totals:
             row = pc.index(pc.is_in(cells, _LABELS.cast(cells.type)), True).as_py()
             self._labelled = chunk.lines[row] if row >= 0 else 0
 
-    def see_numbers(self, lines: Array, columns: Iterable[Array]) -> None:
+    def see_numbers(self, lines: Array, columns: Iterable[Cells]) -> None:
+        reals = (cells.cast(pa.float64(), safe=False) for cells in columns)
+        facts = np.array([[x.as_py() for x in (_sum(c), c[0], c[-1])] for c in reals], float)
+        facts = facts.reshape(-1, 3)
         with np.errstate(over="ignore", invalid="ignore"):
-            facts = np.reshape([(_sum(cells), cells[0], cells[-1]) for cells in columns], (-1, 3))
             self._sums += facts[:, 0]
         self._rows += len(lines)
         self._ends.setdefault("first", (lines[0], facts[:, 1]))
@@ -52,5 +54,8 @@ class Totals:
         return bool(self._rows > 3 and 2 * adds_up.sum() >= max(1, (~np.isnan(row)).sum()))
 
 
-def _sum(cells: Array) -> float:
-    return float(np.nansum(cells) if np.isnan(total := cells.sum()) else total)
+def _sum(cells: Cells) -> pa.Scalar:
+    total = pc.sum(cells, min_count=0)
+    return (
+        pc.sum(cells.filter(pc.is_finite(cells)), min_count=0) if np.isnan(total.as_py()) else total
+    )

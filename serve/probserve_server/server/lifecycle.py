@@ -12,16 +12,13 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
+import uvloop
+
 from probserve_server.errors import FileError, as_failure
 from probserve_server.server.config import ServerConfig
 from probserve_server.server.wiring import Components
 from probserve_server.transport.ops import OpsServer
 from probserve_server.transport.sockets import address
-
-try:
-    from uvloop import run as run_loop
-except ImportError:
-    from asyncio import run as run_loop  # type: ignore[assignment]
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +47,7 @@ def run(
     async def serve() -> None:
         await _Server(config, Components(config, cleanup), ops, announce).run(cleanup)
 
-    run_loop(serve())
+    uvloop.run(serve())
 
 
 class _Server:
