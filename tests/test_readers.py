@@ -361,7 +361,7 @@ def test_a_row_of_totals_is_named(save, caplog, lines, line):
     st.lists(st.tuples(*[st.text('ab é\u00a0,;"\n\t', max_size=4)] * 2), min_size=1, max_size=12),
     st.sampled_from(",;\t"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.sampled_from([1, 9, 40, 1000]),
+    st.sampled_from([1, 9, 40, 64, 1000]),
 )
 def test_any_cut_into_blocks_gives_the_cells_and_lines(tmp_path_factory, table, mark, how, size):
     text, lines = io.StringIO(), []

@@ -137,10 +137,11 @@ def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] |
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 19),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=b'"' in data, ignore_empty_lines=False
+            pyarrow.csv.ReadOptions(
+                autogenerate_column_names=True, block_size=BLOCK_CHARACTERS // 8 + 16
             ),
+            # A line break in a cell costs a row, or makes Arrow fail, so it need not look for one.
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types={f"f{p}": "float64" if p in reals else "string" for p in range(width)},
                 decimal_point=next(iter(reals.values()), "."),
