@@ -107,11 +107,20 @@ def _lines(source: Path, encoding: str | None) -> Iterator[str]:
 
 
 def _sentences(words: list[str]) -> list[list[str]]:
-    """A line's words, cut at any sentence marks, and with one spelling of the unknown word."""
+    """A line's words, cut at any sentence marks, and with one spelling of the unknown word.
+
+    A lone `<S>` between words stays a token of its line, which is how Score reads it.
+    """
     if _MARKS.isdisjoint(words):
         return [words] if words else []
-    runs = (run for is_mark, run in groupby(words, SENTENCE_MARKS.__contains__) if not is_mark)
-    return [[UNKNOWN if word in UNKNOWN_MARKS else word for word in run] for run in runs]
+    runs = [list(run) for _, run in groupby(words, SENTENCE_MARKS.__contains__)]
+    sentences: list[list[str]] = [[]]
+    for index, run in enumerate(runs):
+        if run[0] not in SENTENCE_MARKS or (run == [BOUNDARY] and 0 < index < len(runs) - 1):
+            sentences[-1] += (UNKNOWN if word in UNKNOWN_MARKS else word for word in run)
+        else:
+            sentences.append([])
+    return [sentence for sentence in sentences if sentence]
 
 
 def _commonest(counts: Array, specials: Sequence[int], recipe: Recipe) -> Array:
