@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+import time
 import zlib
 from contextlib import ExitStack, suppress
 
@@ -644,6 +645,16 @@ def test_an_old_connection_is_given_up_in_two_steps_that_lose_no_call(guarded):
         for stream_id in (early, in_flight):
             peer.write(stream_id, framed(score(20_000)))
             assert_scored(peer.wait(stream_id), 20_000)
+
+
+def test_a_connection_does_not_age_out_before_its_health_check(guarded):
+    with Peer(guarded) as peer:
+        time.sleep(0.7)  # Twice its age.
+        peer.start("/grpc.health.v1.Health/Watch", b"")
+        peer.ping()
+        assert not peer.goaways
+        assert_scored(peer.call("Score", score(), **TOKEN))
+        peer.read_until(lambda: peer.goaways)
 
 
 def test_health_watchers_without_a_token_cannot_crowd_out_callers_with_one(guarded):

@@ -16,6 +16,9 @@ from probserve_server.transport.grpc.rpc import Rpc
 if TYPE_CHECKING:
     from probserve_server.transport.grpc.server import GrpcServer
 
+# A gRPC client that is sent away while it starts its health check fails its calls. So a connection
+# may age out after a check and a call, a little after a call alone, or later with neither.
+_UNCHECKED_SECONDS, _UNUSED_SECONDS = 1.0, 5.0
 _RPC_BYTES = 1024  # The objects that stand for an open RPC, less the text of its headers.
 _PROGRESS_BYTES = 64 << 10
 """A transfer has stalled if less than this moves in --stall-timeout."""
@@ -33,6 +36,7 @@ class GrpcConnection(Connection[RequestHead]):
         # Connections that were made together must not all be replaced together.
         self._retires = self.now + server.config.max_connection_age * random.uniform(0.9, 1.1)
         self._last_used = self.now
+        self._settles, self._grace = self.now + _UNUSED_SECONDS, _UNCHECKED_SECONDS
         self._transfers: dict[Rpc, tuple[int, float]] = {}
         """For each RPC that waits for its caller: its progress, and when that last rose enough."""
 
@@ -44,6 +48,10 @@ class GrpcConnection(Connection[RequestHead]):
         if method is None or not head.is_grpc:
             self._turn_away(stream_id, head)
             return
+        if method.is_public:
+            self._grace = 0.0
+        elif self._settles > self.now:
+            self._settles = min(self._settles, self.now + self._grace)
         buffers = self._public_buffers if method.is_public else self._buffers
         if buffers.take(_footprint(head)):
             rpc = self.streams[stream_id] = Rpc(self, stream_id, head, method, buffers)
@@ -116,7 +124,7 @@ class GrpcConnection(Connection[RequestHead]):
             self._last_used = now
         if now >= self._retires + patience:
             self.stop_taking_streams()
-        elif now >= self._retires:
+        elif now >= max(self._retires, self._settles):
             self.go_away()
         # The client closes first if it can. Data that reached a closed socket would reset the
         # connection, and that could lose answers which the client has not yet read.
