@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # A gRPC client that is sent away while it starts its health check fails its calls. So a connection
 # may age out after a check and a call, a little after a call alone, or later with neither.
-_UNCHECKED_SECONDS, _UNUSED_SECONDS = 1.0, 5.0
+_UNCHECKED_SECONDS, _UNUSED_SECONDS = 1.0, 20.0
 _RPC_BYTES = 1024  # The objects that stand for an open RPC, less the text of its headers.
 _PROGRESS_BYTES = 64 << 10
 """A transfer has stalled if less than this moves in --stall-timeout."""
