@@ -7,7 +7,7 @@ line came out as one row of the right length.
 import csv
 import itertools
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from probserve_server.readers import sheet, spellings
 from probserve_server.readers.cells import Cells, is_text, without
 from probserve_server.readers.header import find_header
 from probserve_server.readers.options import ReadOptions
+from probserve_server.readers.separators import find_separator, unpadded
 from probserve_server.readers.sheet import Chunk, Row, Sheet
 from probserve_server.readers.text import Text
 
@@ -46,7 +47,7 @@ def delimited_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShap
     text.rewind()
     head = text.read(1 << 18).split("\n")[:1000]
     hint = re.fullmatch("sep=([!#-~\t])", head[0])  # Excel's own.
-    separator = options.separator or (hint[1] if hint else _find_separator(head, len(model)))
+    separator = options.separator or (hint[1] if hint else find_separator(head, len(model)))
     lines = itertools.islice(text.lines(), bool(hint), None)
     rows = _split(lines, 1 + bool(hint), separator, text.name)
     is_printed = separator == " " or all(line.startswith('"') for line in head[1:3] if line)
@@ -134,6 +135,12 @@ def _is_plain(columns: list[Cells]) -> bool:
 def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] | None:
     """The blank line at the end comes out as a row unless a quote is still open."""
     separator, width, reals, gaps = dialect
+    # A run of spaces is one separator, which Arrow would take for several.
+    if separator == " " and (
+        data.startswith((b" ", b"#"))
+        or any(r in data for r in (b"\t", b"  ", b"\n ", b" \n", b"\n#"))
+    ):
+        return None
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -155,11 +162,6 @@ def _split_by_arrow(data: bytes, lines: int, dialect: _Dialect) -> list[Cells] |
     if len(table) != lines + 1 or len(columns) < width:
         return None
     if any(cells.type != pa.null() for cells in columns[width:]):
-        return None
-    # A run of spaces is one separator, which Arrow would take for several.
-    if separator == " " and any(
-        run in b"\n" + data for run in (b"\t", b"  ", b"\n ", b" \n", b"\n#")
-    ):
         return None
     for place, cells in enumerate(columns[:width]):
         if is_text(cells) and any(map(_has_padding, cells.chunks)):
@@ -188,7 +190,7 @@ def _split(lines: Iterable[str], number: int, separator: str, name: str) -> Iter
 
     def recorded() -> Iterator[str]:
         for line in lines:
-            record.append(_unpadded(line, separator) + "\n")
+            record.append(unpadded(line, separator) + "\n")
             yield record[-1]
 
     reader = csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
@@ -204,57 +206,3 @@ def _split(lines: Iterable[str], number: int, separator: str, name: str) -> Iter
     except csv.Error as error:
         cause = "a quote opens and is not closed" if '"' in record[0] else error
         raise FileError(f"{name}: line {number}: {cause}") from None
-
-
-def _unpadded(line: str, separator: str) -> str:
-    return (line.replace("\t", " ") if separator == " " else line).strip(" ")
-
-
-def _find_separator(head: list[str], width: int) -> str:
-    """The one that splits most lines alike. Commas come late, since they may be decimal."""
-    lines = [line[:100_000] for line in head if line.strip()]
-    lines = [line for line in lines if not line.startswith(("#", "% "))] or lines or [""]
-    # A single heading above numbers such as 1,5 shows that the comma is decimal.
-    is_headed = width < 2 and len(lines) > 1 and re.fullmatch(r"[^\W\d][^,]*", lines[0])
-    if is_headed and all(map(_is_number_or_gap, lines[1:])):
-        return ";"
-    splits = {separator: _commonest_split(lines, separator) for separator in "\t;|, "}
-    best = max("\t;|,", key=lambda separator: splits[separator][0])
-    (alike, cells), (alike_by_spaces, cells_by_spaces) = splits[best], splits[" "]
-    if 2 * alike >= len(lines):
-        # Columns that were lined up by eye mix tabs with spaces, or double them.
-        is_tidier = alike_by_spaces > alike and cells_by_spaces == cells
-        is_finer = alike_by_spaces >= alike and all(re.search(r"\d  +-?\d", x) for x in lines[-9:])
-        odd = (line for line in lines if line.count("\t") != cells - 1 and " " in line.strip())
-        is_safe = all(_is_number_or_gap(cell) for line in odd for cell in line.split())
-        return " " if best == "\t" and (is_finer or (is_tidier and is_safe)) else best
-    if 2 * alike_by_spaces >= len(lines) and not _is_one_column_of_phrases(lines):
-        return " "
-    return ";" if width == 1 else ","
-
-
-def _is_number_or_gap(cell: str) -> bool:
-    return spellings.is_number(cell.strip()) or spellings.is_missing(cell.strip())
-
-
-def _is_one_column_of_phrases(lines: list[str]) -> bool:
-    """Such as `wait` above `15 min`. Below a title there would be a header, with no digits."""
-    first, last = lines[0].split(), lines[-1].strip()
-    if len(lines) < 5 and len(last.split()) == 1:  # Only the title and the header have spaces.
-        return True
-    if len(lines) < 2 or len(first) > 1 or re.search('["\t]|  ', last):
-        return False
-    is_alike = bool(re.search(r"\d", lines[1])) == bool(re.search(r"\d", last))
-    return is_alike and not all(map(_is_number_or_gap, last.split()))
-
-
-def _commonest_split(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many lines have the commonest number of cells, and that number, unless it is one."""
-    rows = (
-        next(csv.reader([_unpadded(line, separator)], delimiter=separator, skipinitialspace=True))
-        for line in lines
-        if separator in line or separator == " "
-    )
-    counts = Counter(map(len, rows))
-    counts[1] += len(lines) - counts.total()
-    return next(((count, cells) for cells, count in counts.most_common(1) if cells > 1), (0, 0))

@@ -35,7 +35,7 @@ def read_rows(
         wanted = sorted({0, *places.values()})
         reals = [index for index in places if not model[index].labels]
         totals, reader = Totals(sheet), _ColumnReader(sheet, by_name)
-        empty, count = set(places), 0
+        empty, count, threads = set(places), 0, usable_cores()
         for chunk in sheet.read(wanted):
             at = dict(zip(wanted, chunk.columns, strict=True))
             cells = {index: at[place] for index, place in places.items()}
@@ -43,7 +43,7 @@ def read_rows(
             sheet.reals.update({places[index]: reader.numbers.mark for index in reals})
             rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
             jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
-            parallel_map(reader.fill, jobs, usable_cores())
+            parallel_map(reader.fill, jobs, threads)
             totals.see_labels(chunk)
             totals.see_numbers(chunk.lines, (_numbers(cells[i], rows[:, i]) for i in reals))
             empty = {index for index in empty if np.isnan(rows[:, index]).all()}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Sheet:
     def names(self) -> list[str]:
         return [heading or f"column_{place + 1}" for place, heading in enumerate(self.headings)]
 
-    @property
+    @cached_property
     def row_names(self) -> list[int]:
         """The places of pandas' index or R's row names: unnamed columns before the named ones."""
         unnamed = (not h or h == "...1" or h.startswith("Unnamed: ") for h in self.headings)
