@@ -5,9 +5,12 @@ import struct
 import grpc
 import numpy as np
 import pytest
+from google.protobuf.json_format import MessageToDict
 
+from probserve_server.repository.catalog import Catalog, Failed, ModelEntry
 from probserve_server.transport.codecs.open_inference import open_inference_pb2 as pb
-from tests.support.cases import assert_near
+from probserve_server.transport.codecs.open_inference.metadata import index
+from tests.support.cases import POLICY, assert_near
 from tests.support.synthetic import MIXTURES
 
 FORMATS = {"BOOL": "?", "INT64": "<i8", "UINT64": "<u8", "FP32": "<f4", "FP64": "<f8"}
@@ -53,9 +56,9 @@ def raw(model, datatype, shape, *data, **parameters):
 
 def outputs(response):
     found = {}
-    for index, output in enumerate(response.outputs):
+    for place, output in enumerate(response.outputs):
         if response.raw_output_contents:
-            cells = np.frombuffer(response.raw_output_contents[index], FORMATS[output.datatype])
+            cells = np.frombuffer(response.raw_output_contents[place], FORMATS[output.datatype])
         else:
             ((_, cells),) = output.contents.ListFields()
         found[output.name] = np.reshape(cells[:], output.shape)
@@ -160,6 +163,8 @@ INVALID = [
     (request("lm", texts("values", "a"), numbers("end", [2])), "end: expected one flag"),
     (request("lm", texts("values", "a"), numbers("end", [1]), end=True), "end: comes both"),
     (request("iris", ROW, more={"outputs": [{"name": "actions"}]}), "no output 'actions'"),
+    (request("iris", ROW, more={"outputs": [{"name": "seed"}]}), "parameter method='sample'"),
+    (request("iris", ROW, more={"outputs": [{"name": "given_table"}]}), "no output 'given_table'"),
     (request("iris", ROW | SHARED), "unknown parameter 'shared_memory_region'"),
     (request("iris", ROW, more={"outputs": [{"name": "log_prob"} | SHARED]}), "unknown parameter"),
     (request("iris", ROW | {"shape": [2, 4]}), "does not fit its shape [2, 4]"),
@@ -203,25 +208,107 @@ def test_liveness_and_readiness(ask):
     assert ready == [True, True, False, False, False]
 
 
-@pytest.mark.parametrize("model", ["lm", "iris", "policy", "arm"])
-def test_the_metadata_describes_real_answers(ask, model):
-    def fits(described, found):
-        sizes = zip(described.shape, found.shape, strict=True)
-        return described.datatype == found.datatype and all(a in (-1, b) for a, b in sizes)
+def made_up(tensor):
+    """Two rows of an input, from its description alone."""
+    if tensor.datatype == "BYTES":
+        return texts(tensor.name, "a", "the light")
+    cells = np.ones([2, *tensor.shape[1:]], FORMATS[tensor.datatype])
+    return typed(tensor.name, tensor.datatype, tensor.datatype.lower(), cells)
 
-    metadata = ask("ModelMetadata", name=model)
-    values, given = (
-        texts(tensor.name, "a")
-        if tensor.datatype == "BYTES"
-        else numbers(tensor.name, np.zeros(np.abs(tensor.shape)))
-        for tensor in metadata.inputs[:2]
-    )
-    inputs = {"score": [values, given], "sample": [given], "responsibilities": [values]}
-    found = {
-        output.name: output
-        for method in metadata.properties["methods"].split(",")
-        for output in ask("ModelInfer", request(model, *inputs[method], method=method)).outputs
-    }
+
+SETTINGS = {"n": 3, "seed": 1, "temperature": 0.5, "greedy": True, "impute": True, "top_k": 2}
+SETTINGS |= {"top_p": 0.5, "max_tokens": 2, "row_offset": 1, "draw_offset": 1}
+PAYLOADS = {"score": ["values", "given"], "sample": ["given"], "responsibilities": ["values"]}
+
+
+def every_call(metadata, config, method):
+    """With the fewest inputs, with all, and with each option."""
+    inputs = {tensor.name: made_up(tensor) for tensor in metadata.inputs}
+    required = {tensor.name for tensor in config.input if not tensor.optional} | {"values"}
+    fewest = [inputs[name] for name in PAYLOADS[method] if name in required]
+    yield request(metadata.name, *fewest, method=method)
+    yield request(metadata.name, *map(inputs.get, PAYLOADS[method]), method=method)
+    for option in filter(None, metadata.properties[f"{method}_options"].split(",")):
+        if option in inputs:
+            yield request(metadata.name, *fewest, inputs[option], method=method)
+        else:
+            yield request(metadata.name, *fewest, method=method, **{option: SETTINGS[option]})
+
+
+def fits(described, found):
+    sizes = zip(described.shape, found.shape, strict=True)
+    return described.datatype == found.datatype and all(a in (-1, b) for a, b in sizes)
+
+
+@pytest.mark.parametrize("model", ["lm", "iris", "mix-low-rank", "policy", "arm", *POLICY])
+def test_the_metadata_lists_exactly_what_real_answers_hold(ask, model):
+    metadata, config = ask("ModelMetadata", name=model), ask("ModelConfig", name=model).config
+    listed, seen = {output.name: output for output in metadata.outputs}, set()
+    for method in metadata.properties["methods"].split(","):
+        calls = every_call(metadata, config, method)
+        found = [output for call in calls for output in ask("ModelInfer", call).outputs]
+        names = {output.name for output in found}
+        assert names == set(metadata.properties[f"{method}_outputs"].split(","))
+        assert [output for output in found if not fits(listed[output.name], output)] == []
+        seen |= names
+    assert seen == listed.keys() - {"values_table", "given_table"}
+    assert all(-1 not in tensor.shape[1:] for tensor in [*metadata.inputs, *metadata.outputs])
     assert metadata.versions == ["1"]
-    assert len(metadata.outputs) >= 4
-    assert all(fits(output, found[output.name]) for output in metadata.outputs)
+
+
+def test_a_tables_version_is_listed_among_the_outputs(ask, make_model, tmp_path):
+    np.savez(tmp_path / "rows.npz", rows=np.ones((2, 4)))
+    make_model("four-wide", "import", "table", tmp_path / "rows.npz")
+    chosen = [typed(field, "INT64", "int64", [1]) for field in ("values", "given")]
+    tables = {"values_table": "four-wide", "given_table": "four-wide"}
+    call = request("iris", *chosen, values_array="rows", given_array="rows", **tables)
+    listed = {output.name: output for output in ask("ModelMetadata", name="iris").outputs}
+    found = {output.name: output for output in ask("ModelInfer", call).outputs}
+    assert all(fits(listed[name], found[name]) for name in tables)
+    assert not ask("ModelConfig", name="four-wide").config.output
+
+
+@pytest.mark.parametrize("method", ["score", "sample"])
+@pytest.mark.parametrize("model", ["lm", "iris", "policy"])
+def test_naming_every_listed_output_gives_all_that_the_call_has(ask, model, method):
+    metadata = ask("ModelMetadata", name=model)
+    inputs = [made_up(tensor) for tensor in metadata.inputs if tensor.name in PAYLOADS[method]]
+    call = request(model, *inputs, **{"seed": 1} if method == "sample" else {})
+    wanted = ask("ModelInfer", call)
+    for output in metadata.outputs:
+        call.outputs.add(name=output.name)
+    assert ask("ModelInfer", call) == wanted
+
+
+def test_an_unknown_output_is_refused_before_anything_is_drawn(ask, client):
+    before = client.stats().counts.get(("classes", "sample"), 0)
+    with pytest.raises(grpc.RpcError):
+        ask("ModelInfer", request("classes", more={"outputs": [{"name": "value"}]}))
+    assert client.stats().counts.get(("classes", "sample"), 0) == before
+
+
+def test_the_configuration_has_tritons_json_form(ask):
+    config = ask("ModelConfig", name="policy", version="1").config
+    found = MessageToDict(config, preserving_proto_field_name=True)
+    assert (found["max_batch_size"], found["model_transaction_policy"]) == (0, {"decoupled": False})
+    assert [list(tensor.values()) for tensor in found["input"]] == [
+        ["values", "TYPE_INT64", "FORMAT_NONE", ["-1"], True],
+        ["given", "TYPE_FP64", "FORMAT_NONE", ["-1", "4"], False],
+        ["mask", "TYPE_BOOL", "FORMAT_NONE", ["-1", "3"], True],
+    ]
+    assert {"name": "seed", "data_type": "TYPE_UINT64", "dims": ["1"]} in found["output"]
+    assert found["parameters"]["methods"] == {"string_value": "score,sample"}
+
+
+def test_the_index_gives_each_versions_state():
+    catalog = Catalog()
+    failed = {2: Failed(None, "cut short"), 10: Failed(None, "no answer")}
+    catalog.entries["b"] = ModelEntry("b", serving={1: None}, failed=failed, loading={10})
+    catalog.entries["a"] = ModelEntry("a", error="it is empty")
+    assert [(m.name, m.version, m.state, m.reason) for m in index(catalog).models] == [
+        ("a", "", "UNAVAILABLE", "it is empty"),
+        ("b", "1", "READY", ""),
+        ("b", "2", "UNAVAILABLE", "cut short"),
+        ("b", "10", "LOADING", ""),
+    ]
+    assert [model.version for model in index(catalog, ready=True).models] == ["1"]

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 
 DATATYPES = {"b": "BOOL", "i": "INT64", "f": "FP64", "O": "BYTES"}
+MODELS = ("lm", "iris", "policy", "gaussian")
 
 
 def as_array(cells):
@@ -50,6 +51,29 @@ def as_results(version, outputs):
     return results
 
 
+def set_up_and_call(triton, client, model):
+    """As a client that knows nothing of the model: it sends every input, and names every output."""
+    from tritonclient.grpc.model_config_pb2 import DataType
+    from tritonclient.utils import triton_to_np_dtype
+
+    metadata, config = client.get_model_metadata(model), client.get_model_config(model).config
+    pairs = zip([*metadata.inputs, *metadata.outputs], [*config.input, *config.output], strict=True)
+    for described, configured in pairs:
+        datatype = DataType.Name(configured.data_type).removeprefix("TYPE_")
+        assert described.datatype == datatype.replace("STRING", "BYTES")
+        assert described.name == configured.name
+        assert described.shape == [-1] * (config.max_batch_size > 0) + configured.dims[:]
+    inputs = []
+    for tensor in metadata.inputs:
+        shape = [2 if size == -1 else size for size in tensor.shape]
+        cell = b"light" if tensor.datatype == "BYTES" else 1
+        cells = np.full(shape, cell, triton_to_np_dtype(tensor.datatype))
+        inputs.append(triton.InferInput(tensor.name, shape, tensor.datatype))
+        inputs[-1].set_data_from_numpy(cells)
+    outputs = [triton.InferRequestedOutput(tensor.name) for tensor in metadata.outputs]
+    return client.infer(model, inputs, outputs=outputs).as_numpy("log_prob").tolist()
+
+
 def with_triton(address, calls):
     import tritonclient.grpc as triton
 
@@ -72,6 +96,10 @@ def with_triton(address, calls):
         answers["probes"] = [client.is_server_live(), client.is_server_ready(), *ready]
         answers["server"] = client.get_server_metadata().name
         answers["metadata"] = client.get_model_metadata("policy", as_json=True)
+        answers["set-up"] = {model: set_up_and_call(triton, client, model) for model in MODELS}
+        index = client.get_model_repository_index().models
+        answers["index"] = [[model.name, model.version, model.state] for model in index]
+        answers["config"] = client.get_model_config("policy", "1", as_json=True)["config"]
         chosen = client.infer("iris", [], "1", [triton.InferRequestedOutput("values")], "q-1")
         answers["chosen"] = chosen.get_response(as_json=True)
         try:

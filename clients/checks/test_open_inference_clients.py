@@ -35,6 +35,23 @@ def test_metadata_chosen_outputs_and_refusals(answers):
     assert found["refusal"] == "StatusCode.NOT_FOUND"
 
 
+def test_tritons_usual_set_up_code_runs(answers, client):
+    found = answers("triton")
+    assert found["set-up"].keys() == {"lm", "iris", "policy", "gaussian"}
+    assert found["set-up"]["lm"] == pytest.approx(
+        client.score("lm", ["light"] * 2, "light").log_prob
+    )
+    assert ["iris", "1", "READY"] in found["index"]
+    config = found["config"]
+    assert (config["backend"], config["platform"]) == ("probserve", "probserve_policy")
+    assert config["input"][:2] == [
+        {"name": "values", "data_type": "TYPE_INT64", "dims": ["-1"], "optional": True},
+        {"name": "given", "data_type": "TYPE_FP64", "dims": ["-1", "4"]},
+    ]
+    assert config["parameters"]["methods"] == {"string_value": "score,sample"}
+    assert config["model_transaction_policy"] == {}
+
+
 def test_only_the_servers_probes_need_no_token(guarded, folder):
     pems = ((folder / name).read_bytes() for name in ("server.ca", "client.key", "client.crt"))
     with grpc.secure_channel(guarded.address, grpc.ssl_channel_credentials(*pems)) as channel:
@@ -45,4 +62,5 @@ def test_only_the_servers_probes_need_no_token(guarded, folder):
 
         assert [status(rpc) for rpc in ("ServerLive", "ServerReady")] == ["OK"] * 2
         others = ("ModelReady", "ServerMetadata", "ModelMetadata", "ModelInfer")
-        assert [status(rpc) for rpc in others] == ["UNAUTHENTICATED"] * 4
+        others += ("ModelConfig", "RepositoryIndex")
+        assert {status(rpc) for rpc in others} == {"UNAUTHENTICATED"}

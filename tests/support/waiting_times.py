@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probserve_server.models import inputs, noise
+from probserve_server.models import inputs, noise, results
 from probserve_server.models.base import Model, RowShape, Spec
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.drift import DriftMonitor, Statistic
@@ -27,6 +27,7 @@ class Waits(Model):
 
         self.spec, self.graph = spec, graph
         self.options = {"score": frozenset(), "sample": DRAW_OPTIONS - {"greedy"}}
+        self.results = {"score": results.SCORES, "sample": results.of_draws(results.reals(1))}
         self.drift = DriftMonitor()
         self.drift.declare(SCORED)
         rate = graph.weight(bundle.weight("rate", np.float64, 1))

@@ -12,6 +12,7 @@ from probserve_server.errors import Failure
 from probserve_server.models import names
 from probserve_server.models.calls import Call, Outputs
 from probserve_server.models.drift import DriftMonitor
+from probserve_server.models.results import Result
 
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
@@ -131,6 +132,10 @@ class Model(ABC):
     graph: "Graph"
     options: Mapping[str, frozenset[str]]
     """The methods that it has, each with the options that it takes."""
+    results: Mapping[str, Mapping[str, Result]]
+    """For each method, every result by row that it can give, whatever the options."""
+    needs_given = False
+    """Whether every call must have `given`."""
     unit = "rows"
     """What a job's `size` counts."""
     rowwise = False

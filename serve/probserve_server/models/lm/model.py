@@ -3,13 +3,14 @@
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.errors import FileError
-from probserve_server.models import inputs
+from probserve_server.models import inputs, results
 from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Call, Texts
 from probserve_server.models.draws import DRAW_OPTIONS
 from probserve_server.models.lm.costs import CostModel
 from probserve_server.models.lm.decoder import Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
+from probserve_server.models.lm.results import TOKEN_RESULTS
 from probserve_server.models.lm.sampling import SampleJob, SampleRunner
 from probserve_server.models.lm.scoring import ScoreJob, ScoreRunner
 from probserve_server.models.lm.spec import VOCABULARY, LmSpec
@@ -26,6 +27,10 @@ class LanguageModel(Model):
         self.options = {
             SCORE: frozenset({"end"}),
             SAMPLE: DRAW_OPTIONS | {"temperature", "max_tokens", "top_k", "top_p"},
+        }
+        self.results = {
+            SCORE: TOKEN_RESULTS,
+            SAMPLE: TOKEN_RESULTS | results.of_draws(results.TEXT) | {"finished": results.FLAG},
         }
         self._vocabulary = Vocabulary.from_asset(bundle.asset(VOCABULARY))
         if (words := len(self._vocabulary.words)) != spec.words:

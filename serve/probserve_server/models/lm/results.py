@@ -3,6 +3,14 @@
 import numpy as np
 
 from probserve_server.models.calls import Array, Outputs
+from probserve_server.models.results import REAL, SCORES, Result
+
+TOKEN_RESULTS = SCORES | {
+    "perplexity": REAL,
+    "token_ids": Result(int, ragged=True),
+    "token_log_probs": Result(float, ragged=True),
+    "unknown": Result(bool, ragged=True),
+}
 
 
 def token_results(ids: Array, log_probs: Array, lengths: Array, unknown: int) -> Outputs:

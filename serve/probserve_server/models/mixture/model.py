@@ -5,7 +5,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.errors import InvalidField
-from probserve_server.models import inputs
+from probserve_server.models import inputs, results
 from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
@@ -27,6 +27,7 @@ class Mixture(Model):
             SAMPLE: DRAW_OPTIONS,
             RESPONSIBILITIES: frozenset({"impute"}),
         }
+        self.results = _results(spec)
         self._distribution = Distribution(spec, bundle, graph)
         self._runners = MixtureRunners(self._distribution, graph)
         self._cells = CellReader(spec)
@@ -111,3 +112,13 @@ class Mixture(Model):
             draws_per_row=draws.n,
             order=order,
         )
+
+
+def _results(spec: MixtureSpec) -> dict[str, dict[str, results.Result]]:
+    row, shares = results.reals(len(spec.categories)), results.reals(spec.components)
+    assigned = results.SCORES | {"component": results.INTEGER}
+    return {
+        SCORE: assigned | {"tail_prob": results.REAL},
+        SAMPLE: assigned | results.of_draws(row),
+        RESPONSIBILITIES: assigned | {"responsibilities": shares, "imputed": row},
+    }

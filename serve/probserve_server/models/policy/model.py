@@ -8,7 +8,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph, Program
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.models import inputs, noise
+from probserve_server.models import inputs, noise, results
 from probserve_server.models.base import Cost, Job, Model
 from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
@@ -28,6 +28,7 @@ _OVERFLOW = "row {row} is so large, or the temperature so high, that the network
 class Policy(Model):
     spec: PolicySpec
     rowwise = True
+    needs_given = True
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
@@ -42,6 +43,7 @@ class Policy(Model):
             SCORE: self._head.options,
             SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
         }
+        self.results = _results(spec)
         self._action_width = spec.row_shapes()[0].width
         self.decisions = partial(describe_decisions, spec)
         self._build_runners()
@@ -141,6 +143,16 @@ class Policy(Model):
         outputs = {"values": values, "actions": self._head.bounded(values), "log_prob": log_prob}
         outputs["sampling_log_prob"] = log_prob if sampling is None else sampling
         return _with_state(outputs, network, policy.entropy, log_prob)
+
+
+def _results(spec: PolicySpec) -> dict[str, dict[str, results.Result]]:
+    is_choice = isinstance(spec.head, CategoricalSpec)
+    action = results.INTEGER if is_choice else results.reals(spec.actions)
+    state = {"entropy": results.REAL} | ({"state_value": results.REAL} if spec.critic_sizes else {})
+    return {
+        SCORE: results.SCORES | state,
+        SAMPLE: results.of_draws(action) | {"actions": action} | state,
+    }
 
 
 def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite: Tensor) -> Outputs:

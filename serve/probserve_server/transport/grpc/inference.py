@@ -137,7 +137,7 @@ class ModelInferHandler(CallHandler):
 
     def decode(self, request: ModelInferRequest) -> Call:
         self.method = open_inference.read_method(request)
-        self._wanted = open_inference.read_wanted(request)
+        self._wanted = open_inference.read_wanted(self.method, request, self._engine.catalog)
         call = open_inference.read_call(self.method, request, self._engine.limits)
         call.size += self._wanted.size
         return call

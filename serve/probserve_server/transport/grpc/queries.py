@@ -1,11 +1,10 @@
 """The RPCs that are answered at once, without the engine: descriptions, probes and reflection."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from probserve.v1 import models_pb2
-from probserve_server.errors import Failure
+from probserve_server.errors import Failure, InvalidField
 from probserve_server.transport.codecs import descriptions, wire
 from probserve_server.transport.codecs.open_inference import metadata
 from probserve_server.transport.codecs.open_inference import open_inference_pb2 as pb
@@ -68,7 +67,16 @@ class Queries:
         return pb.ModelReadyResponse(ready=self._engine.accepting)
 
     def ServerMetadata(self, request: pb.ServerMetadataRequest) -> Any:
-        return pb.ServerMetadataResponse(name="probserve", version=version("probserve"))
+        return metadata.describe_server()
 
     def ModelMetadata(self, request: pb.ModelMetadataRequest) -> Any:
         return metadata.describe(self._engine.catalog, reference(request.name, request.version))
+
+    def ModelConfig(self, request: pb.ModelConfigRequest) -> Any:
+        config = metadata.configure(self._engine.catalog, reference(request.name, request.version))
+        return pb.ModelConfigResponse(config=config)
+
+    def RepositoryIndex(self, request: pb.RepositoryIndexRequest) -> Any:
+        if request.repository_name:
+            raise InvalidField("repository_name", "expected none, since all models are listed")
+        return metadata.index(self._engine.catalog, request.ready)

@@ -1,11 +1,13 @@
 """`ModelInfer` requests into calls, and results into its responses."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField, InvalidInput
+from probserve_server.models.base import Model
 from probserve_server.models.calls import (
     RESPONSIBILITIES,
     SAMPLE,
@@ -19,7 +21,8 @@ from probserve_server.models.calls import (
     TableRows,
     Texts,
 )
-from probserve_server.transport.codecs.open_inference import options, tensors
+from probserve_server.repository.catalog import Catalog
+from probserve_server.transport.codecs.open_inference import options, signature, tensors
 from probserve_server.transport.codecs.open_inference.open_inference_pb2 import (
     ModelInferRequest,
     ModelInferResponse,
@@ -85,10 +88,15 @@ def read_call(method: str, request: ModelInferRequest, limits: Limits) -> Call:
     return call
 
 
-def read_wanted(request: ModelInferRequest) -> Wanted:
+def read_wanted(method: str, request: ModelInferRequest, catalog: Catalog) -> Wanted:
     for output in request.outputs:
         options.refuse_extensions(output.name, output.parameters)
     names = [output.name for output in request.outputs]
+    if names:
+        model = catalog.find(reference(request.model_name, request.model_version)).model
+        # The engine refuses a table, or a method that the model lacks.
+        if model and method in model.results and not model.results[method].keys() >= set(names):
+            names = _check_outputs(names, method, model)
     raw = bool(request.raw_input_contents) or not request.inputs
     return Wanted(request.model_name.partition(":")[0], request.id, names, raw)
 
@@ -99,9 +107,29 @@ def write_response(wanted: Wanted, outputs: Outputs) -> ModelInferResponse:
     found = _as_tensors(outputs)
     for name in dict.fromkeys(wanted.outputs) or found:
         if name not in found:
-            raise InvalidInput(f"there is no output {name[:130]!r}; there are: {', '.join(found)}")
+            raise InvalidInput(_no_output(name, found))
         tensors.write(response, name, found[name], wanted.raw)
     return response
+
+
+def _check_outputs(names: list[str], method: str, model: Model) -> list[str]:
+    """Generic clients name every output in the metadata. No one call has them all, so they mean
+    all that it has. Any other name that the method lacks is refused before the call runs.
+    """
+    asked = set(names).difference(signature.TABLE_OUTPUTS)
+    if asked == signature.outputs(model).keys():
+        return []
+    own = signature.outputs(model, method)
+    for name in names:
+        if name in asked and name not in own:
+            others = [other for other in model.results if name in signature.outputs(model, other)]
+            hint = f". It comes with the parameter method={others[0]!r}" if others else ""
+            raise InvalidInput(_no_output(name, own) + hint)
+    return names
+
+
+def _no_output(name: str, known: Iterable[str]) -> str:
+    return f"there is no output {name[:130]!r}; there are: {', '.join(known)}"
 
 
 def _read_inputs(request: ModelInferRequest, limits: Limits) -> tuple[Inputs, int]:
