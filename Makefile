@@ -15,7 +15,7 @@ CUDA := $(if $(filter yes,$(GPU)),.venv/has-gpu)
 .PHONY: demo-models run doctor gpu-programs test test-deploy stress fuzz bench lint format stubs constraints clean
 
 run: .venv/has-server $(CUDA)  ## Serve the demo models. Pass flags as ARGS="--port 6000".
-	$(BIN)/probserve serve $(ARGS)
+	$(BIN)/probserve serve --http-port 8000 $(ARGS)
 
 doctor: .venv/has-server $(CUDA)  ## Versions, devices, and the demo's answers on each.
 	$(BIN)/probserve doctor $(ARGS)

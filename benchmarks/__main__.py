@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import bursts, fitting, large, mixtures, reading, serving
+from benchmarks import bursts, fitting, json_calls, large, mixtures, reading, serving
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
@@ -13,6 +13,7 @@ from benchmarks.workloads import write_small_models
 
 PARTS = {
     "serving": serving.run,
+    "json": json_calls.run,
     "mixtures": mixtures.run,
     "large": large.run,
     "fitting": fitting.run,

@@ -9,7 +9,7 @@ from benchmarks.processes import WORK
 PEERS = {
     "triton": ["nvidia-pytriton==0.7.0", "numpy==1.26.4"],
     "kserve": ["kserve==0.21.0", "uvloop"],
-    "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0"],
+    "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0", "httptools"],
 }
 
 

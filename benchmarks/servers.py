@@ -32,6 +32,10 @@ class Server:
     running: Running
 
     @property
+    def http_port(self) -> int:
+        return int(self.address.partition(":")[2]) + 1
+
+    @property
     def pid(self) -> int:
         return self.running.process.pid
 
@@ -44,7 +48,8 @@ def probserve(
     flags: Sequence[object] = (),
 ) -> Iterator[Server]:
     """With every default: metrics and validation are on."""
-    command = module("probserve_server", "serve", "--port", port, "--ops-port", port + 1, *flags)
+    command = module("probserve_server", "serve", "--port", port, "--http-port", port + 1, *flags)
+    command += ["--ops-port", 0]
     command += [flag for name in models for flag in ("--model", f"{name}={MODELS / name}")]
     with started(f"probserve-{port}", command, cores) as running:
         running.wait_until(lambda: "Try:" in running.log.read_text())
@@ -52,7 +57,7 @@ def probserve(
 
 
 @contextmanager
-def triton(port: int) -> Iterator[Server]:
+def triton(port: int, http_threads: int = 0) -> Iterator[Server]:
     env = WORK / "triton"
     (home,) = env.glob("lib/*/site-packages/pytriton/tritonserver")
     stub = (
@@ -75,7 +80,12 @@ def triton(port: int) -> Iterator[Server]:
         f"--backend-directory={home}/backends",
     ]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
-    command += ["--allow-http=false", "--allow-metrics=false", "--log-info=false"]
+    command += ["--allow-metrics=false", "--log-info=false"]
+    if http_threads:
+        command += ["--http-address=127.0.0.1", f"--http-port={port + 1}"]
+        command += [f"--http-thread-count={http_threads}"]
+    else:
+        command += ["--allow-http=false"]
     paths = {
         "PATH": f"{env}/bin:/usr/bin:/bin",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),

@@ -9,7 +9,8 @@ from hyperframe import frame as hf
 
 from probserve.v1 import inference_pb2 as pb
 from probserve_server.transport.grpc.connection import GrpcConnection
-from probserve_server.transport.grpc.server import GrpcConfig, GrpcServer
+from probserve_server.transport.grpc.server import GrpcServer
+from probserve_server.transport.ingress import Ingress
 from tests.support.fake_engine import Bench
 from tests.support.http2 import MODEL_INFER, PREFACE, framed, request_headers
 
@@ -21,7 +22,7 @@ _BUGS = []
 
 
 async def _new_server():
-    return GrpcServer(_BENCH.engine, GrpcConfig(max_connection_age=60, stall_timeout=60))
+    return GrpcServer(Ingress(_BENCH.engine, max_connection_age=60, stall_timeout=60))
 
 
 _SERVER = _LOOP.run_until_complete(_new_server())
@@ -56,7 +57,7 @@ def connection(data):
     assert not _BUGS, _BUGS
     assert _BENCH.engine.is_idle
     assert _BENCH.engine.admission.memory.held == 0
-    assert _SERVER.buffers.held == _SERVER.public_buffers.held == 0
+    assert _SERVER.ingress.buffers.held == _SERVER.public_buffers.held == 0
     assert not (_SERVER.connections or _SERVER.multiplexed or _SERVER.health.watchers)
 
 

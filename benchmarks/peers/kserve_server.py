@@ -1,4 +1,4 @@
-"""KServe's model server, with raw tensors both ways and no log line per call."""
+"""KServe's model server, with raw tensors both ways over gRPC, and no log line per call."""
 
 import asyncio
 import logging
@@ -17,17 +17,17 @@ class Model(kserve.Model):
         self.ready = True
 
     async def predict(self, payload: Any, headers: Any = None, response_headers: Any = None) -> Any:
-        outputs = []
+        outputs, raw = [], payload.from_grpc
         for name, array in self._predict(payload.inputs[0].as_numpy()).items():
             outputs.append(kserve.InferOutput(name, list(array.shape), from_np_dtype(array.dtype)))
-            outputs[-1].set_data_from_numpy(array, binary_data=True)
-        return kserve.InferResponse(payload.id, self.name, outputs, use_binary_outputs=True)
+            outputs[-1].set_data_from_numpy(array, binary_data=raw)
+        return kserve.InferResponse(payload.id, self.name, outputs, use_binary_outputs=raw)
 
 
 if __name__ == "__main__":
     uvloop.install()
     asyncio.set_event_loop(asyncio.new_event_loop())
     server = kserve.ModelServer(enable_latency_logging=False)
-    for logger in ("kserve", "kserve.trace"):
+    for logger in ("kserve", "kserve.trace", "uvicorn.access"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     server.start([Model("policy"), Model("mixture")])

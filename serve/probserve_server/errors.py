@@ -48,7 +48,7 @@ class Unsupported(Failure):
 
 
 class Unimplemented(Failure):
-    """The server has no such RPC or encoding."""
+    """The server has no such RPC, route or encoding."""
 
     code, reason = "Unimplemented", "UNIMPLEMENTED"
 
@@ -99,6 +99,12 @@ class Unauthenticated(Failure):
     """The bearer token is missing or unknown."""
 
     code, reason = "Unauthenticated", "UNAUTHENTICATED"
+
+
+class Forbidden(Failure):
+    """A web page on an origin that is not allowed."""
+
+    code, reason = "PermissionDenied", "ORIGIN_NOT_ALLOWED"
 
 
 class Internal(Failure):

@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from probserve_server.cli.main import main
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_FREE_PORTS = ("--port", "0", "--http-port", "0", "--ops-port", "0")
 
 
 def cli(*arguments, stdin=None, ok=True):
@@ -87,7 +88,7 @@ class Server:
         }
         with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(
-                [*command, "serve", "--port", "0", "--ops-port", "0", *map(str, flags)],
+                [*command, "serve", *_FREE_PORTS, *map(str, flags)],
                 stdout=out,
                 stderr=err,
                 env=inherited | (env or {}),
@@ -114,6 +115,7 @@ class Server:
     def wait_until_listening(self):
         entry = self._wait(lambda: next((e for e in self.log() if "ops_port" in e), None))
         self.port, self.ops_port = entry["port"], entry["ops_port"]
+        self.http_port = entry["http_port"]
         self.address = f"127.0.0.1:{self.port}"
 
     def resident_bytes(self):
@@ -151,7 +153,7 @@ class Server:
             assert self.process.poll() is None, self.stderr.read_text()
             return condition()
 
-        return wait_for(holds, 240)
+        return wait_for(holds, 540)
 
 
 def free_ports(count, also=0):

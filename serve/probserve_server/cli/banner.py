@@ -19,14 +19,18 @@ _log = logging.getLogger(__name__)
 
 def announce(config: ServerConfig, is_demo: bool, started: "Started") -> None:
     _warn_of_unused_devices(config.devices, started.models)
-    host, where = config.host, address(config.host, started.port)
+    host, ports = config.host, started.ports
+    where = address(host, ports.port)
     if started.is_ready:
         click.echo(f"probserve is serving {', '.join(started.models)} on {where}")
     else:
         lacking = ", ".join(sorted(set(config.required) - set(started.models))) or "any model"
         click.echo(f"probserve is listening on {where}, but is not ready without {lacking}")
-    click.echo(f"Metrics: http://{address(host, started.ops_port)}/metrics")
-    server = "" if (host, started.port) == ("127.0.0.1", 50051) else f" --server {where}"
+    if ports.http_port:
+        scheme = "https" if config.tls_cert else "http"
+        click.echo(f"HTTP: {scheme}://{address(host, ports.http_port)}/v1/models")
+    click.echo(f"Metrics: http://{address(host, ports.ops_port)}/metrics")
+    server = "" if (host, ports.port) == ("127.0.0.1", 50051) else f" --server {where}"
     if is_demo:
         click.echo(f'Try: {_command()} sample lm --prompt "And God said" -n 3{server}')
     elif started.is_ready:

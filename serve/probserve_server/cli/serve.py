@@ -17,6 +17,7 @@ from probserve_server.cli.sources import named_folders, open_repository
 from probserve_server.engine.limits import Limits
 from probserve_server.server.config import ServerConfig
 from probserve_server.telemetry import logs
+from probserve_server.transport.http.cors import canonical_origin
 from probserve_server.transport.ops import OpsServer
 
 _PORT = click.IntRange(0, 65535)
@@ -59,6 +60,13 @@ def _limit_flags(command: Command) -> Command:
     return command
 
 
+def _read_origins(_context: object, _option: object, given: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(map(canonical_origin, given))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @_flag(
     "--models",
@@ -95,6 +103,15 @@ def _limit_flags(command: Command) -> Command:
 )
 @_flag("--host", default="127.0.0.1", help="The address to listen on.")
 @_flag("--port", type=_PORT, default=50051, metavar="PORT", help="For gRPC; 0 picks a free one.")
+@_flag("--http-port", type=_PORT, metavar="PORT", help="For HTTP and JSON.  [default: off]")
+@_flag(
+    "--http-origin",
+    "http_origins",
+    multiple=True,
+    metavar="ORIGIN",
+    callback=_read_origins,
+    help="Let browsers on this origin call, such as https://app.example.com, or *. Repeatable.",
+)
 @_flag(
     "--ops-port", type=_PORT, default=9464, metavar="PORT", help="For /metrics, /livez and /readyz."
 )
@@ -138,7 +155,7 @@ def _limit_flags(command: Command) -> Command:
     type=click.FloatRange(0.1, 2e6),
     default=15.0,
     metavar="SECONDS",
-    help="An RPC ends when its caller stops sending or reading for this long.",
+    help="A request ends when its caller stops sending or reading for this long.",
 )
 @_flag("--tls-cert", type=FILE, help="PEM certificate chain. Turns TLS on.")
 @_flag("--tls-key", type=FILE, help="Its PEM key.")
@@ -169,11 +186,13 @@ def serve(
     log_level: str,
     **flags: Any,
 ) -> None:
-    """Serve models over gRPC. With neither --models nor --model, serve the demo models."""
+    """Serve models over gRPC and HTTP. With neither --models nor --model, serve the demo models."""
     if bool(flags["tls_cert"]) != bool(flags["tls_key"]) or (
         flags["tls_client_ca"] and not flags["tls_cert"]
     ):
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    if flags["http_origins"] and flags["http_port"] is None:
+        raise click.UsageError("--http-origin needs --http-port")
     limits = Limits(**{name: flags.pop(name) for name in _LIMITS})
     is_demo = not (location or sources)
     _hide_unwanted_gpus(flags["devices"])

@@ -21,6 +21,8 @@ class ServerConfig:
     poll: float
     host: str
     port: int
+    http_port: int | None
+    http_origins: tuple[str, ...]
     ops_port: int
     devices: tuple[str, ...]
     threads: int | None

@@ -18,6 +18,7 @@ from probserve_server.errors import FileError, as_failure
 from probserve_server.server.config import ServerConfig
 from probserve_server.server.wiring import Components
 from probserve_server.transport.ops import OpsServer
+from probserve_server.transport.server import drain
 from probserve_server.transport.sockets import address
 
 _log = logging.getLogger(__name__)
@@ -30,11 +31,16 @@ _TOKENS_SECONDS = 1.0
 _FLUSH_SECONDS = 3.0
 
 
+class Ports(NamedTuple):
+    port: int
+    http_port: int | None
+    ops_port: int
+
+
 class Started(NamedTuple):
     """A server that has tried all the models that it found at its start."""
 
-    port: int
-    ops_port: int
+    ports: Ports
     models: list[str]
     is_ready: bool
 
@@ -73,18 +79,18 @@ class _Server:
 
     async def run(self, cleanup: ExitStack) -> None:
         config, parts = self._config, self._parts
-        port = await parts.grpc.start(config.host, config.port)
+        ports = await self._listen()
         if tokens := parts.tokens:  # This goes on while the server loads, and while it drains.
             pause = min(config.poll, _TOKENS_SECONDS)
             reload = partial(asyncio.to_thread, tokens.reload)
             self._watchers.append(asyncio.create_task(_repeat(reload, pause)))
-        serving = asyncio.create_task(self._load_and_watch(port))
+        serving = asyncio.create_task(self._load_and_watch(ports))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-        fields = {"port": port, "ops_port": self._ops.port, "threads": parts.threads}
+        fields = ports._asdict() | {"threads": parts.threads}
         _log.info(
             "listening on %s, with %d threads",
-            address(config.host, port),
+            address(config.host, ports.port),
             parts.threads,
             extra=fields,
         )
@@ -97,7 +103,13 @@ class _Server:
         # The exit must not wait for a load or a step that is under way.
         os._exit(0 if serving.cancelled() else 1)
 
-    async def _load_and_watch(self, port: int) -> None:
+    async def _listen(self) -> Ports:
+        config, http = self._config, self._parts.http
+        port = await self._parts.grpc.start(config.host, config.port)
+        http_port = await http.start(config.host, config.http_port or 0) if http else None
+        return Ports(port, http_port, self._ops.port)
+
+    async def _load_and_watch(self, ports: Ports) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         # TensorFlow's modules live for good, and a collection that walked them would stall calls.
         gc.collect()
@@ -105,15 +117,15 @@ class _Server:
         reconcile = self._parts.manager.reconcile
         await reconcile()
         self._check_readiness()
-        await asyncio.gather(self._start(port), _repeat(reconcile, self._config.poll))
+        await asyncio.gather(self._start(ports), _repeat(reconcile, self._config.poll))
 
-    async def _start(self, port: int) -> None:
+    async def _start(self, ports: Ports) -> None:
         await self._tried.wait()
         for name in self._config.named:
             if not (entry := self._catalog.entry(name)).default:
                 reason = next((failed.error for failed in entry.failed.values()), entry.error)
                 raise FileError(f"--model {name}: {reason or 'its files are changing'}")
-        self._announce(Started(port, self._ops.port, sorted(self._catalog.serving), self._ready))
+        self._announce(Started(ports, sorted(self._catalog.serving), self._ready))
 
     def _check_readiness(self) -> None:
         """A ready server stays so while it loads a new model. Any other first tries them all."""
@@ -130,7 +142,8 @@ class _Server:
         _log.info("ready" if ready else "not ready")
         self._ready = ready
         self._parts.metrics.ready.set(ready)
-        self._parts.grpc.set_ready(ready)
+        for transport in self._parts.transports:
+            transport.set_ready(ready)
 
     async def _shut_down(self, delay: float) -> None:
         _log.info("shutting down")
@@ -139,7 +152,7 @@ class _Server:
         self._set_ready(False)
         await asyncio.sleep(delay)
         deadline = time.monotonic() + self._config.drain_timeout
-        if not await self._parts.grpc.drain(self._config.drain_timeout):
+        if not await drain(self._parts.engine, self._parts.transports, self._config.drain_timeout):
             _log.warning("--drain-timeout passed; the unfinished calls get UNAVAILABLE")
         loop = asyncio.get_running_loop()
         if flushes := [loop.run_in_executor(None, flush) for flush in self._parts.flushes]:

@@ -1,7 +1,9 @@
 """A server's parts, put together from its configuration. Importing this starts TensorFlow."""
 
+import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 from probserve_server.compute.cores import usable_cores
 from probserve_server.compute.counter import RequestCounter
@@ -15,7 +17,10 @@ from probserve_server.server.config import ServerConfig
 from probserve_server.telemetry.decision_log import DecisionLog
 from probserve_server.telemetry.instruments import BufferedRecorder, Instruments
 from probserve_server.telemetry.metrics import Metrics
-from probserve_server.transport.grpc.server import GrpcConfig, GrpcServer
+from probserve_server.transport.grpc.server import GrpcServer
+from probserve_server.transport.http.server import HttpServer
+from probserve_server.transport.ingress import Ingress
+from probserve_server.transport.server import TransportServer
 from probserve_server.transport.tls import server_context
 from probserve_server.transport.tokens import Tokens
 
@@ -27,26 +32,29 @@ class Components:
         self.threads = config.threads or usable_cores()
         devices = _devices(config.devices, self.threads)
         loader = Loader(config.repository, devices, config.limits.max_bundle_bytes)
-        grpc_config = _grpc_config(config)
+        self.tokens = Tokens(config.tokens) if config.tokens else None
         counter = RequestCounter(self.threads)
         instruments = Instruments(counter, Metrics(counter))
         self.flushes = _add_recorders(config, instruments, cleanup)
         """Each blocks until a recorder has passed on all that it holds."""
-        self.tokens = grpc_config.tokens
         self.metrics = instruments.metrics
         self.catalog = Catalog()
-        engine = Engine(self.catalog, config.limits, instruments, EventLoop.running())
-        self.manager = ModelManager(self.catalog, loader, engine, self.metrics)
-        self.grpc = GrpcServer(engine, grpc_config)
+        self.engine = Engine(self.catalog, config.limits, instruments, EventLoop.running())
+        self.manager = ModelManager(self.catalog, loader, self.engine, self.metrics)
+        times = config.max_connection_age, config.stall_timeout
+        ingress = Ingress(self.engine, *times, self.tokens, traced=bool(config.otlp_endpoint))
+        self.grpc = GrpcServer(ingress, _tls(config, "h2"))
+        self.http = None
+        self.transports: list[TransportServer[Any]] = [self.grpc]
+        if config.http_port is not None:
+            self.http = HttpServer(ingress, _tls(config, "http/1.1"), config.http_origins)
+            self.transports.append(self.http)
 
 
-def _grpc_config(config: ServerConfig) -> GrpcConfig:
-    tls = None
+def _tls(config: ServerConfig, alpn: str) -> ssl.SSLContext | None:
     if config.tls_cert and config.tls_key:
-        tls = server_context(config.tls_cert, config.tls_key, config.tls_client_ca)
-    tokens = Tokens(config.tokens) if config.tokens else None
-    traced = bool(config.otlp_endpoint)
-    return GrpcConfig(config.max_connection_age, config.stall_timeout, tls, tokens, traced)
+        return server_context(config.tls_cert, config.tls_key, config.tls_client_ca, alpn)
+    return None
 
 
 def _add_recorders(

@@ -48,7 +48,7 @@ class Metrics:
         self.caller_rows = count("caller_rows", "Rows or tokens in those calls.", "caller")
         self.repository_failures = count("repository_failures", "Scans that failed.").labels()
         self.stalled_rpcs = count(
-            "stalled_rpcs", "RPCs ended because their caller stalled."
+            "stalled_rpcs", "RPCs and HTTP requests ended because their caller stalled."
         ).labels()
         self.load_failures = count("load_failures", "Versions that failed to load.", "model")
         self.spans = count("spans", "Sampled spans.")
@@ -61,6 +61,14 @@ class Metrics:
         )
         self.batch_calls = spread("batch_calls", "Calls in a step.", _BATCH_SIZES)
         self.batch_rows = spread("batch_rows", "Rows or tokens in a step.", _BATCH_SIZES)
+        self.http_responses = count("http_responses", "HTTP requests ended.", "route", "status")
+        self.http_seconds = Histogram(
+            "probserve_http_response_seconds",
+            "Time from an HTTP request's headers to its end.",
+            ("route",),
+            SECONDS,
+            registry,
+        )
         self.ready = Gauge("probserve_ready", "1 while `/readyz` says so.", registry=registry)
         # The library's, because the decision log's own thread counts too.
         self.decisions = prometheus_client.Counter(

@@ -10,16 +10,17 @@ from probserve_server.errors import FileError
 _log = logging.getLogger(__name__)
 
 
-def server_context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
+def server_context(cert: Path, key: Path, client_ca: Path | None, alpn: str) -> ssl.SSLContext:
     """With `client_ca`, every client must show a certificate that it signed."""
-    files = _Files(cert, key, client_ca)
+    files = _Files(cert, key, client_ca, alpn)
     # OpenSSL calls this in every handshake, whether or not the client names a server.
     files.context.sni_callback = files.choose_context
     return files.context
 
 
 class _Files:
-    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None, alpn: str) -> None:
+        self._alpn = alpn
         self._paths = cert, key, client_ca
         self._problem = ""
         self._load()
@@ -38,7 +39,7 @@ class _Files:
     def _load(self) -> None:
         """Raises FileError unless the files are whole and belong together."""
         try:
-            contents, context = self._read(), _new_context(*self._paths)
+            contents, context = self._read(), _new_context(*self._paths, self._alpn)
             if contents != self._read():
                 raise FileError("the TLS files changed while they were read")
         except OSError as error:
@@ -52,10 +53,10 @@ class _Files:
         return [path.read_bytes() for path in self._paths if path]
 
 
-def _new_context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
+def _new_context(cert: Path, key: Path, client_ca: Path | None, alpn: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["h2"])
+    context.set_alpn_protocols([alpn])
     context.load_cert_chain(cert, key, password="")
     # A resumed session would skip the check against an authority that has since been replaced.
     context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION

@@ -1,5 +1,7 @@
 """Failures as gRPC statuses, with their cause as data."""
 
+import re
+
 from probserve.v1.errors_pb2 import ErrorInfo, Status
 from probserve_server.errors import Failure
 from probserve_server.telemetry.grpc_metrics import CODES
@@ -15,14 +17,19 @@ def number(failure: Failure) -> int:
     return _NUMBERS[failure.code]
 
 
+def name(failure: Failure) -> str:
+    """As gRPC spells it: INVALID_ARGUMENT."""
+    return re.sub("(?<=.)(?=[A-Z])", "_", failure.code).upper().replace("CELED", "CELLED")
+
+
 def message(failure: Failure) -> str:
     return str(failure).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
 
 
 def error_info(failure: Failure) -> ErrorInfo:
     metadata = {
-        name: f"{value:g}" if isinstance(value, float) else str(value)
-        for name, value in failure.details.items()
+        key: f"{value:g}" if isinstance(value, float) else str(value)
+        for key, value in failure.details.items()
     }
     return ErrorInfo(reason=failure.reason, domain="probserve", metadata=metadata)
 

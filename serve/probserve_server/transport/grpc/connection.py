@@ -1,7 +1,6 @@
 """One client's connection: its RPCs, its share of the memory, and its time limits."""
 
 import asyncio
-import random
 from typing import TYPE_CHECKING, cast
 
 from probserve_server.engine.memory import Account
@@ -12,6 +11,7 @@ from probserve_server.transport.grpc.http2.connection import Connection
 from probserve_server.transport.grpc.http2.stream import Stream
 from probserve_server.transport.grpc.metadata import RequestHead
 from probserve_server.transport.grpc.rpc import Rpc
+from probserve_server.transport.ingress import PROGRESS_BYTES
 
 if TYPE_CHECKING:
     from probserve_server.transport.grpc.server import GrpcServer
@@ -20,21 +20,19 @@ if TYPE_CHECKING:
 # may age out after a check and a call, a little after a call alone, or later with neither.
 _UNCHECKED_SECONDS, _UNUSED_SECONDS = 1.0, 20.0
 _RPC_BYTES = 1024  # The objects that stand for an open RPC, less the text of its headers.
-_PROGRESS_BYTES = 64 << 10
-"""A transfer has stalled if less than this moves in --stall-timeout."""
 
 
 class GrpcConnection(Connection[RequestHead]):
     def __init__(self, server: "GrpcServer") -> None:
         super().__init__()
         self.server = server
+        self.ingress = server.ingress
         self.account = Account(server.engine.admission.memory)
-        self._buffers = Account(server.buffers)
+        self._buffers = Account(self.ingress.buffers)
         self._public_buffers = Account(server.public_buffers)
         self.backlog = 0
         """That of all its RPCs."""
-        # Connections that were made together must not all be replaced together.
-        self._retires = self.now + server.config.max_connection_age * random.uniform(0.9, 1.1)
+        self._retires = self.now + self.ingress.connection_lifetime()
         self._last_used = self.now
         self._settles, self._grace = self.now + _UNUSED_SECONDS, _UNCHECKED_SECONDS
         self._transfers: dict[Rpc, tuple[int, float]] = {}
@@ -109,17 +107,17 @@ class GrpcConnection(Connection[RequestHead]):
         self, rpc: Rpc, progress: int, last: tuple[int, float] | None, now: float
     ) -> None:
         # A different kind of progress shows as a jump in either direction.
-        if last is None or abs(progress - last[0]) >= _PROGRESS_BYTES:
+        if last is None or abs(progress - last[0]) >= PROGRESS_BYTES:
             self._transfers[rpc] = (progress, now)
-        elif now - last[1] < self.server.config.stall_timeout:
+        elif now - last[1] < self.ingress.stall_timeout:
             self._transfers[rpc] = last
         elif rpc.is_waiting and not rpc.backlog:
             rpc.abort(self.out_of_memory())
         else:
-            rpc.abort(self.server.stalled(reading=rpc.backlog > 0))
+            rpc.abort(self.ingress.stalled(reading=rpc.backlog > 0))
 
     def _check_age(self, now: float) -> None:
-        patience = self.server.config.stall_timeout
+        patience = self.ingress.stall_timeout
         if self.streams or not self.is_leaving:
             self._last_used = now
         if now >= self._retires + patience:

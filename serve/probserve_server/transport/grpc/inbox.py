@@ -1,9 +1,9 @@
 """An RPC's request bytes on their way to becoming messages, and the memory that they take."""
 
-import zlib
 from typing import TYPE_CHECKING
 
-from probserve_server.errors import InvalidInput, Unimplemented
+from probserve_server.errors import InvalidInput
+from probserve_server.transport.compression import inflate
 from probserve_server.transport.grpc.http2.stream import WINDOW
 
 if TYPE_CHECKING:
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
 PREFIX_BYTES = 5
 """Before each message: whether it is compressed, and its length."""
-
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 
 
 class Inbox:
@@ -91,14 +89,6 @@ class Inbox:
         encoding = self._rpc.head.encoding
         if encoding in ("", "identity"):
             raise InvalidInput("the request is compressed, but `grpc-encoding` does not say how")
-        if encoding not in _WINDOW_BITS:
-            raise Unimplemented(f"unknown compression {encoding[:40]!r}; expected gzip or deflate")
-        inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
-        try:
-            whole = inflater.decompress(message, self._rpc.method.max_bytes + 1)
-        except zlib.error:
-            raise InvalidInput(f"the request is not valid {encoding}") from None
+        whole = inflate(message, encoding, self._rpc.method.max_bytes)
         self._rpc.check_size(len(whole))
-        if not inflater.eof or inflater.unused_data:
-            raise InvalidInput(f"the request's {encoding} data does not end where the message does")
         return whole

@@ -10,7 +10,7 @@ from probserve_server.engine.request import Request
 from probserve_server.errors import Failure
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call, Outputs
 from probserve_server.transport.codecs import native, wire
-from probserve_server.transport.codecs.open_inference import codec as open_inference
+from probserve_server.transport.codecs.open_inference import messages as open_inference
 from probserve_server.transport.codecs.open_inference.open_inference_pb2 import ModelInferRequest
 from probserve_server.transport.grpc.rpc import Message, Rpc
 
@@ -136,9 +136,11 @@ class ModelInferHandler(CallHandler):
     method = SCORE  # Where the refusal of an unknown method is counted.
 
     def decode(self, request: ModelInferRequest) -> Call:
-        self.method = open_inference.read_method(request)
-        self._wanted = open_inference.read_wanted(self.method, request, self._engine.catalog)
-        call = open_inference.read_call(self.method, request, self._engine.limits)
+        sent, rpc = open_inference.InferRequest(request), self._rpc
+        self.method = sent.method
+        self._wanted = sent.read_wanted(self._engine.catalog)
+        rpc.deadline = min(rpc.deadline, rpc.started + self._wanted.timeout)
+        call = sent.read_call(self._engine.limits)
         call.size += self._wanted.size
         return call
 

@@ -11,7 +11,6 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from prometheus_client import CollectorRegistry
 
 from probserve.v1 import inference_pb2
-from probserve_server.engine.limits import Limits
 from probserve_server.telemetry.grpc_metrics import GrpcMetrics, RpcSeries
 from probserve_server.transport.codecs import wire
 from probserve_server.transport.codecs.open_inference import open_inference_pb2
@@ -45,13 +44,9 @@ _HANDLERS: dict[str, Callable[[Rpc], Handler]] = {
 _PUBLIC = frozenset({"Check", "Watch", "ServerLive", "ServerReady"})
 _PUBLIC_BYTES = 512
 
-# --max-message-bytes bounds each call's data. A message may be larger by this much, for its names
-# and tags, and so that a message of packed calls passes however low that limit is.
-_PACKING_BYTES = 2 << 20
-
 
 def all_methods(server: "GrpcServer") -> dict[str, Method]:
-    limits, answers = server.engine.limits, _answers(server)
+    answers = _answers(server)
     exported, hidden = server.engine.instruments.metrics.grpc, GrpcMetrics(CollectorRegistry())
     methods = {}
     for service in _SERVICES:
@@ -61,7 +56,7 @@ def all_methods(server: "GrpcServer") -> dict[str, Method]:
                 methods[f"/{service.full_name}/{method.name}"] = Method(
                     handler,
                     RpcSeries(metrics, _grpc_type(method), service.full_name, method.name),
-                    max_bytes=_max_bytes(method.name, limits),
+                    max_bytes=_max_bytes(method.name, server.ingress.max_request_bytes),
                     streams_requests=method.client_streaming,
                     is_public=method.name in _PUBLIC,
                 )
@@ -85,12 +80,12 @@ def _handler(
     return _HANDLERS.get(method.name)
 
 
-def _max_bytes(name: str, limits: Limits) -> int:
+def _max_bytes(name: str, max_call_bytes: int) -> int:
     if name in _PUBLIC:
         return _PUBLIC_BYTES
     if name not in _HANDLERS:  # A query holds a name at most, and is parsed without being measured.
         return wire.SMALL_BYTES
-    return min(limits.max_message_bytes, limits.max_total_bytes) + _PACKING_BYTES
+    return max_call_bytes
 
 
 def _grpc_type(method: MethodDescriptor) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from probserve_server.engine.memory import Account
 from probserve_server.errors import Cancelled, Expired, Failure, InvalidInput, as_failure
 from probserve_server.telemetry.grpc_metrics import RpcSeries
-from probserve_server.telemetry.instruments import ANONYMOUS, Origin
+from probserve_server.telemetry.instruments import ANONYMOUS
 from probserve_server.transport.grpc import metadata
 from probserve_server.transport.grpc.http2.stream import Stream
 from probserve_server.transport.grpc.inbox import PREFIX_BYTES, Inbox
@@ -86,7 +86,7 @@ class Rpc(Stream):
         """The token is checked here, before any message is read."""
         self.method.series.started.value += 1
         try:
-            if self.connection.server.reads_origin:
+            if self.connection.ingress.reads_origin:
                 self._authenticate()
             self._handler = self.method.handler(self)
         except Exception as error:
@@ -152,7 +152,7 @@ class Rpc(Stream):
 
     def check_size(self, size: int) -> None:
         if size > self.method.max_bytes:
-            raise self.connection.server.too_large(size, self.method)
+            raise self.connection.ingress.too_large(size, self.method.max_bytes)
 
     def on_data(self, data: bytes) -> None:
         if not self.wants_messages:
@@ -218,7 +218,7 @@ class Rpc(Stream):
             if self._work is None and self.wants_messages:
                 self.stop_reading()
             return
-        if self.connection.server.tokens:  # A token can be revoked while its stream is open.
+        if self.connection.ingress.tokens:  # A token can be revoked while its stream is open.
             self._authenticate()
         self._work = handler.on_message(message) or iter(())
 
@@ -247,8 +247,6 @@ class Rpc(Stream):
             handler.on_abort(reason)
 
     def _authenticate(self) -> None:
-        tokens, head = self.connection.server.tokens, self.head
         if not self.method.is_public:
-            self.origin = Origin(
-                tokens.caller(head.authorization) if tokens else "", head.traceparent
-            )
+            head = self.head
+            self.origin = self.connection.ingress.authenticate(head.authorization, head.traceparent)

@@ -1,15 +1,14 @@
-"""`ModelInfer` requests into calls, and results into its responses."""
+"""What the protocol's inputs, parameters and outputs mean, in either of its forms."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField, InvalidInput
-from probserve_server.models.base import Model
 from probserve_server.models.calls import (
-    RESPONSIBILITIES,
     SAMPLE,
     SCORE,
     TEXT_BYTES,
@@ -22,15 +21,15 @@ from probserve_server.models.calls import (
     Texts,
 )
 from probserve_server.repository.catalog import Catalog
-from probserve_server.transport.codecs.open_inference import options, signature, tensors
-from probserve_server.transport.codecs.open_inference.open_inference_pb2 import (
-    ModelInferRequest,
-    ModelInferResponse,
-)
+from probserve_server.transport.codecs import options
+from probserve_server.transport.codecs.open_inference import signature
+from probserve_server.transport.codecs.options import PAYLOADS
 
-_PAYLOADS = {SCORE: ("values", "given"), SAMPLE: ("given",), RESPONSIBILITIES: ("values",)}
+# Clients add these by themselves, to steer HTTP's binary form or their own decoding.
+_HINTS = frozenset({"binary_data", "binary_data_output", "binary_data_size", "content_type"})
+_NOT_OPTIONS = _HINTS | {"method", "timeout"}
 
-Inputs = dict[str, Array | Texts]
+Tensors = dict[str, Array | Texts]
 
 
 class Wanted(NamedTuple):
@@ -41,81 +40,78 @@ class Wanted(NamedTuple):
     outputs: list[str]
     """Empty for all."""
     raw: bool
+    """Whether outputs are sent as bytes."""
+    timeout: float
+    """In seconds."""
+    exceptions: frozenset[str] = frozenset()
+    """The outputs to which `raw` does not apply."""
 
     @property
     def size(self) -> int:
         """In bytes. It is kept while the call waits, so it counts towards the call's size."""
-        return len(self.id) + sum(TEXT_BYTES + len(name) for name in self.outputs)
+        names = (*self.outputs, *self.exceptions)
+        return len(self.id) + sum(TEXT_BYTES + len(name) for name in names)
 
 
 def reference(name: str, version: str) -> str:
     return f"{name}:{version}" if version else name
 
 
-def read_method(request: ModelInferRequest) -> str:
+def choose_method(parameters: Mapping[str, Any], inputs: Iterable[str]) -> str:
     """The parameter `method`. Without it, a call with values scores them, and any other samples."""
-    if "method" not in request.parameters:
-        has_values = any(tensor.name.partition(".")[0] == "values" for tensor in request.inputs)
-        return SCORE if has_values else SAMPLE
-    method: str = options.value_of(request.parameters["method"])
-    if method not in _PAYLOADS:
-        raise InvalidField("method", f"got {method!r:.80}; expected one of {', '.join(_PAYLOADS)}")
+    if "method" not in parameters:
+        return SCORE if any(name.partition(".")[0] == "values" for name in inputs) else SAMPLE
+    method: str = parameters["method"]
+    if method not in PAYLOADS:
+        raise InvalidField("method", f"got {method!r:.80}; expected one of {', '.join(PAYLOADS)}")
     return method
 
 
-def read_call(method: str, request: ModelInferRequest, limits: Limits) -> Call:
-    inputs, size = _read_inputs(request, limits)
-    model = reference(request.model_name, request.model_version)
-    call = Call(model, method, size=size)
-    found = {name: options.value_of(value) for name, value in request.parameters.items()}
-    for field in _PAYLOADS[method]:
+def read_timeout(parameters: Mapping[str, Any]) -> float:
+    """In seconds. Triton's clients send microseconds, and 0 for no limit."""
+    microseconds = parameters.get("timeout", 0)
+    if type(microseconds) is not int or microseconds < 0:
+        raise InvalidField("timeout", f"got {microseconds!r:.80}; expected whole microseconds")
+    return microseconds / 1e6 or math.inf
+
+
+def refuse_extensions(tensor: str, parameters: Iterable[str]) -> None:
+    """A tensor's parameters ask for things such as shared memory, so they cannot be passed over."""
+    for name in parameters:
+        if name not in _HINTS:
+            raise InvalidField(tensor, f"has the unknown parameter {name[:130]!r}")
+
+
+def fill_call(call: Call, inputs: Tensors, parameters: dict[str, Any], limits: Limits) -> Call:
+    """It uses up `inputs` and `parameters`."""
+    for field in PAYLOADS[call.method]:
         rows = _take_payload(field, inputs)
-        if f"{field}_table" in found:
-            call.table_rows = (call.table_rows or {}) | {
-                field: _take_table(field, rows, found, limits)
-            }
+        if f"{field}_table" in parameters:
+            chosen = _take_table(field, rows, parameters, limits)
+            call.table_rows = (call.table_rows or {}) | {field: chosen}
         else:
             setattr(call, field, rows)
-    for name, value in found.items():
-        if name != "method" and name not in options.HINTS:
-            call.options[name] = options.from_parameter(name, value)
+    for name, value in parameters.items():
+        if name not in _NOT_OPTIONS:  # Some clients can send a real number only as text.
+            call.options[name] = options.from_parameter(name, value, as_text=True)
     for name, cells in inputs.items():
-        if name.partition(".")[0] in _PAYLOADS[SCORE]:
-            raise InvalidField(name, f"{method} takes {' and '.join(_PAYLOADS[method])}")
-        if name in call.options:
-            raise InvalidField(name, "comes both as an input and as a parameter")
+        _check_option_input(call, name)
         call.options[name] = options.from_tensor(name, cells, limits)
     return call
 
 
-def read_wanted(method: str, request: ModelInferRequest, catalog: Catalog) -> Wanted:
-    for output in request.outputs:
-        options.refuse_extensions(output.name, output.parameters)
-    names = [output.name for output in request.outputs]
-    if names:
-        model = catalog.find(reference(request.model_name, request.model_version)).model
-        # The engine refuses a table, or a method that the model lacks.
-        if model and method in model.results and not model.results[method].keys() >= set(names):
-            names = _check_outputs(names, method, model)
-    raw = bool(request.raw_input_contents) or not request.inputs
-    return Wanted(request.model_name.partition(":")[0], request.id, names, raw)
+def check_outputs(
+    names: list[str], model_reference: str, method: str, catalog: Catalog
+) -> list[str]:
+    """The outputs to send, for a request that names these.
 
-
-def write_response(wanted: Wanted, outputs: Outputs) -> ModelInferResponse:
-    version = str(outputs["version"])
-    response = ModelInferResponse(model_name=wanted.model, model_version=version, id=wanted.id)
-    found = _as_tensors(outputs)
-    for name in dict.fromkeys(wanted.outputs) or found:
-        if name not in found:
-            raise InvalidInput(_no_output(name, found))
-        tensors.write(response, name, found[name], wanted.raw)
-    return response
-
-
-def _check_outputs(names: list[str], method: str, model: Model) -> list[str]:
-    """Generic clients name every output in the metadata. No one call has them all, so they mean
-    all that it has. Any other name that the method lacks is refused before the call runs.
+    Generic clients name every output in the metadata. No one call has them all, so they mean all
+    that it has. Any other name that the method lacks is refused before the call runs.
     """
+    model = catalog.find(model_reference).model if names else None
+    # The engine refuses a table, or a method that the model lacks.
+    if not model or method not in model.results or model.results[method].keys() >= set(names):
+        return names
     asked = set(names).difference(signature.TABLE_OUTPUTS)
     if asked == signature.outputs(model).keys():
         return []
@@ -128,33 +124,31 @@ def _check_outputs(names: list[str], method: str, model: Model) -> list[str]:
     return names
 
 
+def wanted_tensors(wanted: Wanted, outputs: Outputs) -> Tensors:
+    found = _as_tensors(outputs)
+    for name in wanted.outputs:
+        if name not in found:
+            raise InvalidInput(_no_output(name, found))
+    return {name: found[name] for name in wanted.outputs} if wanted.outputs else found
+
+
 def _no_output(name: str, known: Iterable[str]) -> str:
     return f"there is no output {name[:130]!r}; there are: {', '.join(known)}"
 
 
-def _read_inputs(request: ModelInferRequest, limits: Limits) -> tuple[Inputs, int]:
-    """The inputs by name, and their size in bytes."""
-    described = request.inputs[:]
-    raws: list[Any] = request.raw_input_contents[:] or [None] * len(described)
-    if len(raws) != len(described):
-        raise InvalidField(
-            "raw_input_contents", f"got {len(raws)}; expected {len(described)}, one for each input"
+def _check_option_input(call: Call, name: str) -> None:
+    if name.partition(".")[0] in PAYLOADS[SCORE]:
+        raise InvalidField(name, f"{call.method} takes {' and '.join(PAYLOADS[call.method])}")
+    if name in call.options:
+        raise InvalidField(name, "comes both as an input and as a parameter")
+    if not options.tensor_axes(name):
+        raise InvalidInput(
+            f"there is no input {name[:130]!r}; expected `values`, `given`, a column such as "
+            "`values.NAME`, or an option that differs by row"
         )
-    inputs: Inputs = {}
-    size = texts = 0
-    for tensor, raw in zip(described, raws, strict=True):
-        if (name := tensor.name) in inputs:
-            raise InvalidField(name, "the input comes twice")
-        options.refuse_extensions(name, tensor.parameters)
-        inputs[name] = cells = tensors.read(tensor, raw, limits)
-        if type(cells) is Texts:
-            texts += len(cells)
-            limits.check_decoding(TEXT_BYTES * texts)
-        size += tensor.ByteSize() if raw is None else len(raw)
-    return inputs, size
 
 
-def _take_payload(field: str, inputs: Inputs) -> Payload | None:
+def _take_payload(field: str, inputs: Tensors) -> Payload | None:
     """Removes the input `field`, or its columns `field.NAME`, from `inputs`."""
     whole = inputs.pop(field, None)
     names = [name for name in inputs if name.startswith(f"{field}.")]
@@ -185,9 +179,9 @@ def _as_column(cells: Array | Texts) -> Array | Texts:
     return cells[:, 0] if isinstance(cells, np.ndarray) and cells.shape[1:] == (1,) else cells
 
 
-def _as_tensors(outputs: Outputs) -> Inputs:
+def _as_tensors(outputs: Outputs) -> Tensors:
     """Rows of different lengths lie end to end, and `NAME_lengths` says where they part."""
-    found: Inputs = {}
+    found: Tensors = {}
     for name, value in outputs.items():
         form = type(value)
         if form is np.ndarray or form is Texts:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from probserve_server.models.base import Model, RowShape
 from probserve_server.models.calls import SAMPLE
-from probserve_server.transport.codecs.open_inference import options
+from probserve_server.transport.codecs import options
 from probserve_server.transport.codecs.open_inference.tensors import BYTES
 
 _DATATYPES = {float: "FP64", int: "INT64", bool: "BOOL", str: BYTES}

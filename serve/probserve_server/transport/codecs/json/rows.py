@@ -1,0 +1,120 @@
+"""Parsed JSON as rows: lists of numbers, strings, or objects by column name.
+
+Types are checked before NumPy sees a cell, since it would read the text "1.5" as a number.
+"""
+
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from probserve_server.engine.limits import Limits
+from probserve_server.errors import InvalidField
+from probserve_server.models.calls import Array, Columns, Payload, Texts, TokenIds
+from probserve_server.transport.codecs.json.parsing import VALUE_BYTES, shown
+
+_NUMERIC = frozenset({float, int, bool, NoneType})
+_SCALAR = _NUMERIC | {str}
+_EXACT_INTEGERS = 2**53
+
+
+def read_rows(field: str, rows: Any, limits: Limits) -> Payload:
+    """One row may come without a list around it. An object's members may be whole columns."""
+    if type(rows) is dict:
+        columns = {name: c if type(c) is list else [c] for name, c in rows.items()}
+        return _read_columns(field, columns)
+    if type(rows) is not list:
+        rows = [rows]
+    forms = set(map(type, rows))
+    if forms <= _NUMERIC:
+        return _numbers(rows, forms)
+    limits.check_rows(len(rows))
+    if forms == {list}:
+        return _read_lists(field, rows, limits)
+    if forms == {str}:
+        return Texts(rows)
+    if forms == {dict}:
+        return _read_objects(field, rows, limits)
+    raise _unlike_rows(field, rows)
+
+
+def data_bytes(payload: Payload) -> int:
+    """About what it would take as tensors and texts in a message."""
+    if isinstance(payload, np.ndarray):
+        return payload.nbytes
+    if isinstance(payload, Columns):
+        return sum(len(name) + data_bytes(cells) for name, cells in payload.cells)
+    return sum(map(len, payload)) + len(payload)
+
+
+def _numbers(cells: list[Any], forms: set[type]) -> Array:
+    return np.array(cells, bool if forms == {bool} else np.float64)
+
+
+def _read_lists(field: str, rows: list[list[Any]], limits: Limits) -> Array | TokenIds:
+    cells = rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
+    forms = set(map(type, cells))
+    if not forms <= _NUMERIC:
+        raise _not_a_number(field, rows)
+    if len(set(map(len, rows))) == 1:
+        return _numbers(cells, forms).reshape(len(rows), len(rows[0]))
+    if forms == {int}:
+        limits.check_rows(len(cells), "tokens")
+        return TokenIds(rows)
+    odd = next(index for index, row in enumerate(rows) if len(row) != len(rows[0]))
+    problem = f"row {odd} has {len(rows[odd])} numbers but row 0 has {len(rows[0])}"
+    raise InvalidField(field, f"{problem}; only rows of token ids may differ in length", odd)
+
+
+def _read_objects(field: str, rows: list[dict[str, Any]], limits: Limits) -> Columns:
+    """A row that lacks a name which others have is missing that cell."""
+    names = dict.fromkeys(chain.from_iterable(rows))
+    limits.check_decoding(VALUE_BYTES * len(names) * len(rows))
+    return _read_columns(field, {name: [row.get(name) for row in rows] for name in names})
+
+
+def _read_columns(field: str, columns: dict[str, list[Any]]) -> Columns:
+    cells = [(name, _read_column(field, name, column)) for name, column in columns.items()]
+    return Columns(cells, ordered=False)
+
+
+def _read_column(field: str, name: str, cells: list[Any]) -> Array | Texts:
+    forms = set(map(type, cells))
+    if not forms <= _SCALAR:
+        row = next(row for row, cell in enumerate(cells) if type(cell) not in _SCALAR)
+        problem = f"row {row}, column {name[:130]!r} is {shown(cells[row])}"
+        raise InvalidField(field, f"{problem}; expected a number, a label or null", row)
+    if str in forms or (bool in forms and len(forms) > 1):
+        return _labels(cells)
+    array = _numbers(cells, forms)
+    if forms <= {int, NoneType} and (np.abs(array) >= _EXACT_INTEGERS).any():
+        # As a real number, such a label could be rounded to another.
+        return np.array(cells) if np.abs(array).max() < 2**63 else _labels(cells)
+    return array
+
+
+def _labels(cells: list[Any]) -> Texts:
+    return Texts(
+        "" if cell is None else cell if type(cell) is str else shown(cell) for cell in cells
+    )
+
+
+def _not_a_number(field: str, rows: list[list[Any]]) -> InvalidField:
+    row, column, cell = next(
+        (row, column, cell)
+        for row, cells in enumerate(rows)
+        for column, cell in enumerate(cells)
+        if type(cell) not in _NUMERIC
+    )
+    problem = f"row {row}, column {column} is {shown(cell)}; expected a number or null"
+    hint = ". To send labels, make each row an object by column name" * (type(cell) is str)
+    return InvalidField(field, problem + hint, row)
+
+
+def _unlike_rows(field: str, rows: list[Any]) -> InvalidField:
+    forms = [float if type(row) in _NUMERIC else type(row) for row in rows]
+    odd = next(index for index, form in enumerate(forms) if form is not forms[0])
+    problem = f"item {odd} is {shown(rows[odd])} but item 0 is {shown(rows[0])}"
+    expected = "expected all numbers, all lists, all strings, or all objects by column name"
+    return InvalidField(field, f"{problem}; {expected}", odd)

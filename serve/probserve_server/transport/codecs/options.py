@@ -1,0 +1,86 @@
+"""Options that come by name, as JSON members or as parameters. The native requests type them."""
+
+import contextlib
+import reprlib
+from typing import Any
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+
+from probserve.v1 import data_pb2
+from probserve.v1.inference_pb2 import MultiplexRequest
+from probserve_server.engine.limits import Limits
+from probserve_server.errors import InvalidField
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Payload, Texts
+
+PAYLOADS = {SCORE: ("values", "given"), SAMPLE: ("given",), RESPONSIBILITIES: ("values",)}
+
+_FIELDS: dict[str, Any] = {
+    field.name: field
+    for request in MultiplexRequest.Call.DESCRIPTOR.oneofs_by_name["request"].fields
+    if request.message_type is not None
+    for field in request.message_type.fields
+    if field.name not in ("model", "raw_results", *PAYLOADS[SCORE])
+}
+_TENSOR = data_pb2.Tensor.DESCRIPTOR
+_RANGES = {
+    FieldDescriptor.TYPE_INT32: (-(2**31), 2**31 - 1),
+    FieldDescriptor.TYPE_INT64: (-(2**63), 2**63 - 1),
+    FieldDescriptor.TYPE_UINT64: (0, 2**64 - 1),
+}
+_EXACT_INTEGERS = 2**53
+
+
+def tensor_axes(option: str) -> int:
+    """The axes of an option that can differ by row; 0 for any other."""
+    field = _FIELDS.get(option)
+    return 0 if field is None else 2 if field.message_type is _TENSOR else int(field.is_repeated)
+
+
+def from_parameter(name: str, value: Any, as_text: bool) -> Any:
+    """`as_text` lets a string spell the value.
+
+    A name that no request has is left for the model to refuse, since it knows its options.
+    """
+    field = _FIELDS.get(name)
+    if field is None:
+        return None
+    if field.message_type is not None:
+        raise InvalidField(name, "got a parameter; expected an input tensor")
+    value = _scalar(field, value, as_text)
+    return [value] if field.is_repeated else value
+
+
+def from_tensor(name: str, cells: Payload, limits: Limits) -> Any:
+    """For an option that has `tensor_axes`."""
+    if not isinstance(cells, np.ndarray):
+        got = "text" if isinstance(cells, Texts) else "rows of another form"
+        raise InvalidField(name, f"got {got}; expected flags")
+    if tensor_axes(name) == 2:
+        return cells
+    limits.check_rows(len(cells))
+    if not cells.size or cells.size != len(cells) or not np.isin(cells, (0, 1)).all():
+        raise InvalidField(name, "expected one flag, or one per row")
+    return cells.ravel().astype(bool).tolist()
+
+
+def _scalar(field: Any, value: Any, as_text: bool) -> Any:
+    form = type(value)
+    is_text = as_text and form is str
+    if field.type == field.TYPE_BOOL:
+        expected = "true or false"
+        if form is bool or (is_text and value in ("true", "false")):
+            return value in (True, "true")
+    elif field.type in _RANGES:
+        least, most = _RANGES[field.type]
+        is_whole = form is float and value.is_integer() and abs(value) < _EXACT_INTEGERS
+        with contextlib.suppress(ValueError):
+            if (form is int or is_whole or is_text) and least <= int(value) <= most:
+                return int(value)
+        expected = f"a whole number from {least} to {most}"
+    else:
+        expected = "a number"
+        with contextlib.suppress(ValueError):
+            if form in (int, float) or is_text:
+                return float(value)
+    raise InvalidField(field.name, f"got {reprlib.repr(value):.80}; expected {expected}")

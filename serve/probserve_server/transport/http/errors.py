@@ -1,0 +1,48 @@
+"""Failures as HTTP statuses and bodies, with their cause as data."""
+
+from typing import Any
+
+from probserve_server.errors import Failure
+from probserve_server.transport.codecs import statuses
+
+CALLER_LEFT = 499
+"""As nginx logs it. It is counted, and never sent."""
+
+_BY_CODE = {
+    "InvalidArgument": 400,
+    "FailedPrecondition": 400,
+    "Unauthenticated": 401,
+    "PermissionDenied": 403,
+    "NotFound": 404,
+    "Unimplemented": 415,
+    "ResourceExhausted": 429,
+    "Canceled": CALLER_LEFT,
+    "Unavailable": 503,
+    "DeadlineExceeded": 504,
+}
+_BY_REASON = {
+    "NO_ROUTE": 404,
+    "WRONG_METHOD": 405,
+    "CALLER_STALLED": 408,
+    "CALL_TOO_LARGE": 413,
+    "HEADERS_TOO_LARGE": 431,
+}
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+def status(failure: Failure) -> int:
+    return _BY_REASON.get(failure.reason) or _BY_CODE.get(failure.code, 500)
+
+
+def headers(failure: Failure) -> dict[str, str]:
+    return _HEADERS.get(status(failure), {})
+
+
+def document(failure: Failure, flat: bool = False) -> dict[str, Any]:
+    """The Open Inference Protocol needs it `flat`, with the message itself as `error`."""
+    message = statuses.message(failure)
+    cause = {"status": statuses.name(failure), "reason": failure.reason, "details": failure.details}
+    if flat:
+        return {"error": message, **cause}
+    return {"error": {"code": status(failure), "message": message, **cause}}

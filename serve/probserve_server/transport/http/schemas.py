@@ -1,0 +1,164 @@
+"""JSON Schemas of the bodies. Options, results and descriptions are read off the protos."""
+
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+
+from probserve.v1 import inference_pb2, models_pb2
+from probserve_server.transport.codecs import options
+from probserve_server.transport.codecs.open_inference import open_inference_pb2, tensors
+
+Schema = dict[str, Any]
+
+_STRING, _INTEGER, _BOOLEAN, _OBJECT = (
+    {"type": t} for t in ("string", "integer", "boolean", "object")
+)
+_SCALARS = {
+    FieldDescriptor.TYPE_STRING: _STRING,
+    FieldDescriptor.TYPE_BOOL: _BOOLEAN,
+    FieldDescriptor.TYPE_DOUBLE: {"type": "number"},
+}
+_CELL = {"type": ["number", "boolean", "string", "null"]}
+_SEED = {
+    "type": ["integer", "string"],
+    "minimum": 0,
+    "pattern": "^[0-9]+$",
+    "description": "Below 2^64. Sent as a string, it comes back as one.",
+}
+_NOT_IN_JSON = ("model", "raw_results")
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def all_schemas() -> dict[str, Schema]:
+    """Those of a route are named for its operation: `ScoreRequest` and `ScoreResponse`."""
+    schemas = _rows() | _descriptions() | _open_inference() | _errors()
+    messages = inference_pb2.DESCRIPTOR.message_types_by_name
+    for method in options.PAYLOADS:
+        request, response = f"{method.title()}Request", f"{method.title()}Response"
+        schemas[request], schemas[response] = (
+            _request(messages[request]),
+            _results(messages[response]),
+        )
+    schemas["SampleRequest"]["properties"]["stream"] = _BOOLEAN
+    schemas["SampleEvent"] = _message(messages["StreamSampleResponse"])
+    return schemas
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def _any(*choices: Schema) -> Schema:
+    return {"anyOf": list(choices)}
+
+
+def _object(properties: dict[str, Schema], *required: str) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _rows() -> dict[str, Schema]:
+    number = {"type": ["number", "boolean", "null"]}
+    record = _OBJECT | {"additionalProperties": _CELL}
+    columns = _OBJECT | {"additionalProperties": _any(_CELL, _list(_CELL))}
+    rows = (_list(_list(number)), _list(_STRING), _list(record), columns)
+    table = {"table": _STRING, "array": _STRING, "indices": _list(_INTEGER)}
+    return {
+        "Rows": _any(*rows, _list(number), _STRING, number)
+        | {"description": "Lists, strings, or objects by column name. null is a missing cell."},
+        "TableRows": _object(table | {"keys": _list(_any(_STRING, _INTEGER))}, "table")
+        | {"description": "Rows of a feature table, in place of `values` or `given`."},
+        "Real": _any({"type": ["number", "null"]}, {"enum": ["Infinity", "-Infinity"]})
+        | {"description": "null is NaN."},
+        "Result": _list(_any(ref("Real"), _BOOLEAN, _STRING, _list(_any(ref("Real"), _BOOLEAN))))
+        | {"description": "One entry for each row."},
+    }
+
+
+def _request(message: Any) -> Schema:
+    properties = {}
+    for field in message.fields:
+        if field.name in ("values", "given"):
+            properties[field.name] = ref("Rows")
+            properties[f"{field.name}_table"] = ref("TableRows")
+        elif axes := options.tensor_axes(field.name):
+            flag = {"enum": [True, False, 0, 1]}
+            forms = (flag, _list(flag), _list(_list(flag)))
+            properties[field.name] = _any(*forms[axes - 1 : axes + 1])
+        elif field.name not in _NOT_IN_JSON:
+            properties[field.name] = _field(field)
+    return _object(properties) | {"additionalProperties": False}
+
+
+def _results(message: Any) -> Schema:
+    properties = {f.name: ref("Result") if f.message_type else _field(f) for f in message.fields}
+    return _object(properties | {"log_prob": _list(ref("Real"))}, "version", "log_prob")
+
+
+def _message(message: Any) -> Schema:
+    return _object({field.name: _field(field) for field in message.fields})
+
+
+def _field(field: Any) -> Schema:
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        return _OBJECT | {
+            "additionalProperties": _field(field.message_type.fields_by_name["value"])
+        }
+    if field.message_type:
+        item = _message(field.message_type)
+    elif field.enum_type:
+        item = {"enum": [value.name for value in field.enum_type.values]}
+    else:
+        item = _SEED if field.name == "seed" else _SCALARS.get(field.type, _INTEGER)
+    return _list(item) if field.is_repeated else item
+
+
+def _descriptions() -> dict[str, Schema]:
+    openai = {"id": _STRING, "object": _STRING, "created": _INTEGER, "owned_by": _STRING}
+    listing = {"models": _list(ref("Model")), "object": _STRING, "data": _list(ref("OpenAiModel"))}
+    return {
+        "Model": _message(models_pb2.Model.DESCRIPTOR),
+        "OpenAiModel": _object(openai, *openai),
+        "ListModelsResponse": _object(listing, *listing),
+        "GetModelResponse": {"allOf": [ref("Model"), ref("OpenAiModel")]},
+        "GetStatsResponse": _message(models_pb2.GetStatsResponse.DESCRIPTOR),
+        "GetOpenApiResponse": _OBJECT,
+    }
+
+
+def _open_inference() -> dict[str, Schema]:
+    messages = open_inference_pb2.DESCRIPTOR.message_types_by_name
+    plain = ("ServerMetadata", "ServerLive", "ServerReady", "ModelMetadata", "ModelReady")
+    parameters = _OBJECT | {"additionalProperties": {"type": ["number", "boolean", "string"]}}
+    named: dict[str, Schema] = {"name": _STRING, "parameters": parameters}
+    elements: dict[str, Schema] = {
+        "datatype": {"enum": list(tensors.DATATYPES)},
+        "shape": _list(_INTEGER),
+    }
+    tensor = named | elements | {"data": _list(_any(_CELL, _list(_CELL)))}
+    request: dict[str, Schema] = {
+        "id": _STRING,
+        "parameters": parameters,
+        "inputs": _list(ref("Tensor")),
+    }
+    response = {"model_name": _STRING, "model_version": _STRING, "outputs": _list(ref("Tensor"))}
+    index = messages["RepositoryIndexResponse"].fields_by_name["models"]
+    return {f"{name}Response": _message(messages[f"{name}Response"]) for name in plain} | {
+        "Tensor": _object(tensor, "name", *elements),
+        "ModelInferRequest": _object(request | {"outputs": _list(_object(named, "name"))}),
+        "ModelInferResponse": _object(response | {"id": _STRING}, *response),
+        "ModelConfigResponse": _message(messages["ModelConfig"]),
+        "RepositoryIndexRequest": _object({"ready": _BOOLEAN}),
+        "RepositoryIndexResponse": _field(index),
+    }
+
+
+def _errors() -> dict[str, Schema]:
+    cause = {"status": _STRING, "reason": _STRING, "details": _OBJECT}
+    error = {"code": _INTEGER, "message": _STRING, **cause}
+    return {
+        "Error": _object({"error": _object(error, *error)}, "error"),
+        "OpenInferenceError": _object({"error": _STRING, **cause}),
+    }

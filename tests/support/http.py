@@ -1,0 +1,151 @@
+"""Callers of the HTTP port, on the standard library alone."""
+
+import http.client
+import json
+import socket
+from contextlib import closing
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+
+from probserve import Error, Token
+
+_RAGGED = ("token_ids", "token_log_probs", "unknown")
+
+
+def strict_json(text):
+    """Python's reader takes NaN and Infinity, which JavaScript's does not."""
+
+    def refuse(word):
+        raise AssertionError(f"{word} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @classmethod
+    def of(cls, response):
+        return cls(response.status, response.headers, response.read())
+
+    @property
+    def json(self):
+        return strict_json(self.body)
+
+    @property
+    def error(self):
+        return self.json["error"]
+
+    @property
+    def events(self):
+        """Each server-sent event's name and data."""
+        *blocks, rest = self.body.decode().split("\n\n")
+        assert rest == ""
+        fields = [dict(line.split(": ", 1) for line in block.split("\n")) for block in blocks]
+        return [(event.get("event", "message"), strict_json(event["data"])) for event in fields]
+
+
+def connect(server, tls=None):
+    if tls:
+        return http.client.HTTPSConnection("127.0.0.1", server.http_port, timeout=60, context=tls)
+    return http.client.HTTPConnection("127.0.0.1", server.http_port, timeout=60)
+
+
+def request(server, path, body=None, headers=None, method=None, tls=None):
+    """A POST if there is a body, which is sent as JSON if it is a dict or a list."""
+    if isinstance(body, dict | list):
+        body = json.dumps(body, default=np.ndarray.tolist).encode()
+    with closing(connect(server, tls)) as connection:
+        connection.request(method or ("GET" if body is None else "POST"), path, body, headers or {})
+        return Reply.of(connection.getresponse())
+
+
+def head(path, size, **headers):
+    """The start of a POST, to send by hand."""
+    lines = [
+        f"POST {path} HTTP/1.1",
+        "Host: here",
+        *[f"Content-Length: {size}"] * (size is not None),
+    ]
+    lines += [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
+def open_socket(server, data=b"", receive_bytes=None):
+    peer = socket.socket()
+    peer.settimeout(60)
+    if receive_bytes:
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_bytes)
+    peer.connect(("127.0.0.1", server.http_port))
+    peer.sendall(data)
+    return peer
+
+
+def start_call(server, path, body, receive_bytes=None, **headers):
+    data = json.dumps(body).encode()
+    return open_socket(server, head(path, len(data), **headers) + data, receive_bytes)
+
+
+def read_reply(peer):
+    with closing(http.client.HTTPResponse(peer)) as response:
+        response.begin()
+        return Reply.of(response)
+
+
+class HttpClient:
+    """The plain JSON routes, with the methods and results of `probserve.Client`."""
+
+    def __init__(self, server):
+        self._server = server
+
+    def score(self, model, values, given=None, **options):
+        return _result(self._post(model, "score", values=values, given=given, **options).json)
+
+    def sample(self, model, given=None, **options):
+        return _result(self._post(model, "sample", given=given, **options).json)
+
+    def responsibilities(self, model, values, **options):
+        return _result(self._post(model, "responsibilities", values=values, **options).json)
+
+    def stream_sample(self, model, given=None, **options):
+        for _, data in self._post(model, "sample", given=given, stream=True, **options).events:
+            for token in data["tokens"]:
+                yield Token(**token, version=data["version"], seed=data["seed"])
+
+    def _post(self, model, method, **body):
+        reply = request(self._server, f"/v1/models/{model}/{method}", plain(body))
+        if reply.status != 200:
+            error = reply.error
+            code = grpc.StatusCode[error["status"]]
+            raise Error(code, error["message"], error["reason"], error["details"])
+        return reply
+
+
+def plain(value):
+    """Arrays as lists, and NaN as None."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return None if value != value else value
+
+
+def _result(document):
+    return SimpleNamespace(**{"finished": None} | {n: _array(n, v) for n, v in document.items()})
+
+
+def _array(name, value):
+    if not isinstance(value, list) or (name == "values" and isinstance(value[0], str)):
+        return value
+    if name in _RAGGED:
+        return [_array("", row) for row in value]
+    array = np.array(value)
+    return np.array(value, float) if array.dtype.kind in "OU" else array
