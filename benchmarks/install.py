@@ -5,11 +5,12 @@ import sys
 
 from benchmarks.processes import WORK
 
-# PyTriton's wheel carries the Triton server and needs NumPy 1. MLServer fails on a later uvloop.
+# PyTriton's wheel carries the Triton server and needs NumPy 1. MLServer fails on a later uvloop,
+# and pip finds no set of its OpenTelemetry packages while their releases are out of step.
 PEERS = {
     "triton": ["nvidia-pytriton==0.7.0", "numpy==1.26.4"],
     "kserve": ["kserve==0.21.0", "uvloop"],
-    "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0", "httptools"],
+    "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0", "httptools", "opentelemetry-sdk==1.46.1"],
 }
 
 

@@ -115,7 +115,7 @@ def test_a_body_is_asked_for_once_there_is_room(guarded):
 
 @pytest.mark.parametrize("headers", [{}, TOKEN], ids=["no token", "token"])
 def test_a_burst_of_large_bodies_stays_within_the_budget(guarded, headers):
-    body = json.dumps({"values": [[1 / 3] * 4] * 90_000}).encode().ljust(MAX_MESSAGE_BYTES)
+    body = json.dumps({"values": [[1 / 3] * 4] * 35_000}).encode().ljust(MAX_MESSAGE_BYTES)
     memory = PeakMemory(guarded)
     with ThreadPoolExecutor(24) as pool:
         calls = [pool.submit(http.request, guarded, SCORE, body, headers) for _ in range(24)]
