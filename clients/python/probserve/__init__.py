@@ -14,8 +14,8 @@ from probserve._descriptions import (
     VersionInfo,
 )
 from probserve._errors import Error
-from probserve._payloads import TableRows
 from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
+from probserve._rows import TableRows
 
 __all__ = [
     "AsyncClient",

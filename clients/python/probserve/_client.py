@@ -9,9 +9,9 @@ from probserve._blocking_transport import BlockingTransport
 from probserve._decoding import build
 from probserve._descriptions import ModelInfo, Stats
 from probserve._encoding import SampleOptions, ScoreOptions
-from probserve._payloads import Rows
 from probserve._requests import Request
 from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult, Token
+from probserve._rows import Rows
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """The life of a call, for both clients: its deadline, its route, its retries and its pieces."""
 
-import math
 import os
 import re
 from collections.abc import AsyncGenerator, Callable
@@ -19,13 +18,12 @@ from probserve._limits import KnownLimits
 from probserve._multiplex import MESSAGE_BYTES
 from probserve._requests import Request
 from probserve._results import Token
-from probserve._retry import Retries
+from probserve._retry import Retries, checked_timeout
 from probserve._split import SplitCall
 from probserve._transport import Transport
 from probserve.v1.inference_pb2 import StreamSampleRequest
 from probserve.v1.models_pb2 import GetStatsRequest, ListModelsRequest
 
-_YEAR_SECONDS = 365 * 24 * 3600.0
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]*)?")
 
 
@@ -205,13 +203,7 @@ class Dispatcher:
 
     def _checked(self, timeout: float | None) -> float:
         """The call's timeout, or else the client's. One of them is set."""
-        seconds = (self._timeout or 0.0) if timeout is None else timeout
-        if 0 <= seconds <= _YEAR_SECONDS:
-            return float(seconds)
-        if math.isnan(seconds):
-            raise _errors.invalid("timeout: got nan; expected seconds", "timeout")
-        # Longer waits overflow the clocks of gRPC and of locks.
-        return 0.0 if seconds < 0 else _YEAR_SECONDS
+        return checked_timeout((self._timeout or 0.0) if timeout is None else timeout)
 
     def _trace_metadata(self) -> Metadata:
         context = self._traceparent() if self._traceparent else None

@@ -1,19 +1,23 @@
-"""A method's arguments as a protobuf message."""
+"""A method's arguments, checked, and as a protobuf message."""
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probserve import _payloads, tensors
-from probserve._errors import invalid
-from probserve._payloads import Rows
+from probserve import _payloads, _rows, tensors
+from probserve._errors import Error, invalid
+from probserve._rows import Rows
+from probserve.v1.data_pb2 import Payload, Tensor
 from probserve.v1.inference_pb2 import ResponsibilitiesRequest, SampleRequest, ScoreRequest
 from probserve.v1.models_pb2 import GetModelRequest
 
 RPCS = {"score": "Score", "sample": "Sample", "responsibilities": "Responsibilities"}
+
+Arguments: TypeAlias = dict[str, Any]
+"""`values` and `given` in plain forms, and the options, by name. What is not set is absent."""
 
 
 class ScoreOptions(TypedDict, total=False):
@@ -79,9 +83,9 @@ def encode(
         message.model = model
         for field, rows in (("values", values), ("given", given)):
             if rows is not None:
-                _payloads.write(getattr(message, field), field, rows)
+                _payloads.write(getattr(message, field), _rows.read(field, rows))
     except (TypeError, ValueError) as cause:
-        raise invalid(f"the call cannot be encoded: {cause}", field) from None
+        raise _unreadable(field, cause) from None
     for name, value in options.items():
         if name not in _OPTIONS[method]:
             raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
@@ -90,11 +94,55 @@ def encode(
     return message
 
 
+def encode_arguments(method: str, model: str, arguments: Arguments) -> Any:
+    options = dict(arguments)
+    return encode(method, model, options.pop("values", None), options.pop("given", None), options)
+
+
+def arguments_of(message: Any) -> Arguments:
+    """Those that `encode` made it from."""
+    arguments = {}
+    for field, value in message.ListFields():
+        if type(value) is Payload:
+            value = _payloads.read(value)
+        elif type(value) is Tensor:
+            value = tensors.read(value)
+        elif field.name == "end":
+            value = value[:]
+        if field.name not in ("model", "raw_results"):
+            arguments[field.name] = value
+    return arguments
+
+
+def read_arguments(
+    method: str, values: Rows | None, given: Rows | None, options: Mapping[str, Any]
+) -> Arguments:
+    """The same as `arguments_of(encode(...))`, but no array is copied."""
+    arguments: Arguments = {}
+    try:
+        for field, rows in (("values", values), ("given", given)):
+            if rows is not None:
+                arguments[field] = _rows.read(field, rows)
+    except (TypeError, ValueError) as cause:
+        raise _unreadable(field, cause) from None
+    if options:
+        # The message's own fields know each option's type and range.
+        small = {name: value for name, value in options.items() if name != "mask"}
+        arguments |= arguments_of(encode(method, "", None, None, small))
+        if (mask := options.get("mask")) is not None:
+            arguments["mask"] = _rows.numbers("mask", mask)
+    return arguments
+
+
+def _unreadable(field: str, cause: Exception) -> Error:
+    return invalid(f"the call cannot be encoded: {cause}", field)
+
+
 def _set_option(message: Any, name: str, value: Any) -> None:
     if name == "mask":
-        tensors.write(message.mask, _payloads.numbers(name, value))
+        tensors.write(message.mask, _rows.numbers(name, value))
     elif name == "end":
-        flags = np.atleast_1d(_payloads.numbers(name, value))
+        flags = np.atleast_1d(_rows.numbers(name, value))
         if flags.ndim != 1 or not flags.size or not np.isin(flags, (0, 1)).all():
             raise invalid(f"end: got {value!r}; expected one flag, or one per row", name)
         message.end.extend(flags.astype(bool).tolist())

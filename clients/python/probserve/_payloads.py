@@ -1,166 +1,53 @@
-"""Whatever a caller holds (arrays, lists, text, mappings, data frames) as a `Payload`."""
+"""Rows in a plain form, to and from the `Payload` message."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from probserve import tensors
-from probserve._errors import Error, invalid
-from probserve.v1.data_pb2 import Columns, Payload
+from probserve._rows import Columns, Plain, TableRows, Texts, TokenIds
+from probserve.v1.data_pb2 import Payload
 
 
-@dataclass(frozen=True, eq=False)
-class TableRows:
-    """Rows of a feature table on the server, to pass in place of `values` or `given`.
-
-    `table` is `name`, `name:3` or `name:label`. Without `array`, every column is taken by name.
-    Give either `indices` (row numbers from 0) or `keys` (values of the table's key column).
-    """
-
-    table: str
-    array: str = ""
-    indices: ArrayLike | None = None
-    keys: ArrayLike | None = None
-
-
-Rows: TypeAlias = ArrayLike | Iterable[Any] | Mapping[str, Any] | TableRows
-
-_NUMERIC = "fiub"
-
-
-def write(payload: Payload, field: str, rows: Any) -> None:
-    """Fills an empty `payload`. `field` names the argument in error messages."""
-    if type(rows) is np.ndarray and rows.dtype.kind in _NUMERIC:
+def write(payload: Payload, rows: Plain) -> None:
+    """Fills an empty `payload`."""
+    if isinstance(rows, np.ndarray):
         tensors.write(payload.tensor, rows)
-    elif isinstance(rows, str):
-        _write_sequence(payload, field, [rows])
-    elif isinstance(rows, TableRows):
-        _write_table_rows(payload, field, rows)
-    elif isinstance(rows, Mapping):
-        _write_columns(payload.columns, field, rows.items())
-    elif (names := _column_names(rows)) is not None:
-        payload.columns.ordered = True
-        _write_columns(payload.columns, field, ((name, rows[name]) for name in names))
-    elif _is_named_row(rows):
-        payload.columns.ordered = True
-        _write_columns(payload.columns, field, rows.items())
-    elif isinstance(rows, bytes | bytearray | memoryview | set | frozenset):
-        raise invalid(
-            f"{field}: got {type(rows).__name__}; expected text or numbers, in order", field
-        )
-    elif isinstance(rows, Iterable) and getattr(rows, "ndim", None) != 0:
-        _write_sequence(payload, field, list(rows))
-    else:
-        tensors.write(payload.tensor, numbers(field, rows))
-
-
-def numbers(field: str, cells: Any, part: str = "", row: int | None = None) -> NDArray[Any]:
-    """`cells` as a numeric array, with None as NaN. They may be a `part` of the field."""
-    try:
-        array = np.asarray(_unmasked(cells))
-        if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
-            flat = [np.nan if _is_missing(cell) else float(cell) for cell in array.flat]
-            array = np.reshape(flat, array.shape)
-    except (TypeError, ValueError, OverflowError) as cause:
-        message = f"{field}{part}: expected numbers in rows of one length ({cause})"
-        raise invalid(message, field, row) from None
-    if array.dtype.kind not in _NUMERIC:
-        raise invalid(
-            f"{field}{part}: expected real numbers, or one string per row; "
-            "to mix numbers with labels, pass a mapping of columns",
-            field,
-            row,
-        )
-    return array
-
-
-def _unmasked(cells: Any) -> Any:
-    """With None in place of masked cells, whose mask NumPy's conversions would drop."""
-    if isinstance(cells, np.ma.MaskedArray):
-        return cells.tolist()
-    if isinstance(cells, list | tuple) and any(isinstance(c, np.ma.MaskedArray) for c in cells):
-        return [_unmasked(cell) for cell in cells]
-    return cells
-
-
-def _column_names(rows: Any) -> Any:
-    """Those of an Arrow table, a data frame or a structured array; None for anything else."""
-    if isinstance(rows, np.ndarray | np.void):
-        return rows.dtype.names
-    # pandas would take a column's name for an attribute, so the type is asked.
-    attribute = "column_names" if hasattr(type(rows), "column_names") else "columns"
-    return getattr(rows, attribute) if hasattr(type(rows), attribute) else None
-
-
-def _is_named_row(rows: Any) -> bool:
-    """Whether it is a pandas Series such as `frame.iloc[0]`, and not a column of texts."""
-    if not (hasattr(rows, "items") and hasattr(rows, "index")):
-        return False
-    named = all(isinstance(name, str) for name in rows.index)
-    return named and not all(isinstance(cell, str) for cell in rows)
-
-
-def _write_sequence(payload: Payload, field: str, rows: list[Any]) -> None:
-    if rows and all(isinstance(row, str) for row in rows):
+    elif isinstance(rows, Texts):
         payload.texts.rows.extend(rows)
-    elif rows and all(isinstance(row, Mapping) for row in rows):
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = ((name, [row.get(name) for row in rows]) for name in names)
-        _write_columns(payload.columns, field, columns)
-    elif _is_ragged(rows):
-        for index, row in enumerate(rows):
-            ids = numbers(field, row, f" row {index}", index)
-            if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-                raise _ragged_error(field, rows)
-            payload.token_ids.rows.add(ids=ids.tolist())
+    elif isinstance(rows, TokenIds):
+        for ids in rows:
+            payload.token_ids.rows.add(ids=ids)
+    elif isinstance(rows, Columns):
+        payload.columns.SetInParent()
+        payload.columns.ordered = rows.ordered
+        for name, cells in rows.cells:
+            column = payload.columns.columns.add(name=name)
+            if isinstance(cells, Texts):
+                column.labels.rows.extend(cells)
+            else:
+                tensors.write(column.tensor, cells)
     else:
-        tensors.write(payload.tensor, numbers(field, rows))
+        chosen: Any = payload.table_rows
+        chosen.table, chosen.array = rows.table, rows.array
+        chosen.indices.extend(rows.indices)
+        chosen.keys.extend(rows.keys)
 
 
-def _is_ragged(rows: list[Any]) -> bool:
-    nested = all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in rows)
-    return nested and len({len(row) for row in rows}) > 1
-
-
-def _ragged_error(field: str, rows: list[Any]) -> Error:
-    odd = next(index for index, row in enumerate(rows) if len(row) != len(rows[0]))
-    return invalid(
-        f"{field}: row {odd} has {len(rows[odd])} numbers but row 0 has {len(rows[0])}; "
-        "only rows of token ids may differ in length",
-        field,
-        odd,
-    )
-
-
-def _write_columns(table: Columns, field: str, columns: Iterable[tuple[Any, Any]]) -> None:
-    table.SetInParent()
-    for name, cells in columns:
-        column = table.columns.add(name=str(name))
-        cells = _unmasked(cells)
-        array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
-        if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
-            column.labels.rows.extend("" if _is_missing(cell) else str(cell) for cell in array)
-        else:
-            tensors.write(column.tensor, numbers(field, array, f" column {name!r}"))
-
-
-def _write_table_rows(payload: Payload, field: str, rows: TableRows) -> None:
-    message = payload.table_rows
-    message.table, message.array = rows.table, rows.array
-    if rows.indices is not None:
-        indices = np.atleast_1d(np.asarray(rows.indices))
-        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
-            raise invalid(f"{field}: got indices of {indices.dtype}; expected whole numbers", field)
-        message.indices.extend(indices.tolist())
-    if rows.keys is not None:
-        is_dates = getattr(getattr(rows.keys, "dtype", None), "kind", "") == "M"
-        keys = np.asarray(rows.keys, None if is_dates else object)
-        message.keys.extend(map(str, np.atleast_1d(keys)))
-
-
-def _is_missing(cell: Any) -> bool:
-    # pandas' NA is known by name, so that pandas need not be imported.
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+def read(payload: Payload) -> Plain:
+    """What `write` was given."""
+    match payload.WhichOneof("form"):
+        case "tensor":
+            return tensors.read(payload.tensor)
+        case "texts":
+            return Texts(payload.texts.rows)
+        case "token_ids":
+            return TokenIds(row.ids[:] for row in payload.token_ids.rows)
+        case "columns":
+            cells = [
+                (c.name, Texts(c.labels.rows) if c.HasField("labels") else tensors.read(c.tensor))
+                for c in payload.columns.columns
+            ]
+            return Columns(cells, payload.columns.ordered)
+    chosen = payload.table_rows
+    return TableRows(chosen.table, chosen.array, chosen.indices[:], chosen.keys[:])

@@ -1,17 +1,28 @@
 """When to try a call again."""
 
+import math
 import random
 import time
 
 import grpc
 
-from probserve._errors import Error
+from probserve._errors import Error, invalid
 
 RETRY_SECONDS = 5.0
 
+_YEAR_SECONDS = 365 * 24 * 3600.0
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.5
 _jitter = random.SystemRandom()
+
+
+def checked_timeout(seconds: float) -> float:
+    if 0 <= seconds <= _YEAR_SECONDS:
+        return float(seconds)
+    if math.isnan(seconds):
+        raise invalid("timeout: got nan; expected seconds", "timeout")
+    # Longer waits overflow the clocks of gRPC and of locks.
+    return 0.0 if seconds < 0 else _YEAR_SECONDS
 
 
 class Retries:

@@ -1,19 +1,23 @@
-"""A request cut into smaller ones, whose answers laid end to end are its own.
+"""A call cut into smaller ones, whose answers laid end to end are its own.
 
 An *output* is one entry of the results: a row, or for Sample a draw, with a row's draws adjacent.
 A *cost* is in what the server's limits count: rows, or a language model's tokens.
 """
 
+import bisect
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import grpc
 import numpy as np
 
-from probserve import tensors
+from probserve._decoding import Fields
 from probserve._descriptions import RowShape, VersionInfo
-from probserve._errors import invalid
-from probserve.v1.data_pb2 import Columns, Payload, TableRows, Tensor
+from probserve._encoding import Arguments
+from probserve._errors import Error, invalid
+from probserve._rows import Columns, Plain, TableRows, Texts, TokenIds
 
 _MAX_TOKENS = 64  # The server's default. Only the size of the pieces depends on it.
 _LAST_OFFSET = 2**31 - 1
@@ -21,49 +25,49 @@ _LAST_OFFSET = 2**31 - 1
 
 @dataclass(frozen=True)
 class _Field:
-    """A field of a request that may have a value for each row."""
+    """An argument that may have a value for each row."""
 
     rows: int
     take: Callable[[slice], Any]
-    """The field's value for some of the rows."""
+    """Its value for some of the rows."""
     lengths: Callable[[], Sequence[int] | int] = lambda: 1
     """Each row's tokens, if it is text."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    message: Any
+    arguments: Arguments
     outputs: range
     rows: range
     cost: int
 
 
 class Slicer:
-    """Slices one request message, for one version of its model."""
+    """Slices one call's arguments, for one version of its model."""
 
-    def __init__(self, method: str, message: Any, version: VersionInfo) -> None:
-        self._type = type(message)
-        self._shared = {field.name: value for field, value in message.ListFields()}
+    def __init__(self, method: str, arguments: Arguments, version: VersionInfo) -> None:
+        self._shared = arguments
         self._samples = method == "sample"
-        self._draws = message.n if self._samples and message.HasField("n") else 1
+        self._draws: int = arguments.get("n", 1)
         if self._draws < 1:
             raise invalid(f"n: got {self._draws}; expected 1 or more", "n")
-        self._fields, self.rows = _per_row(self._shared, self._samples, version)
-        self.outputs = self.rows * self._draws
+        self._fields, self.rows = _per_row(arguments, self._samples, version)
+        self.outputs: int = self.rows * self._draws
         self._draw_cost = 1
-        costs = np.zeros(self.rows, np.int64)
+        self._costs: Any = range(0, self.outputs + 1, self._draws)
+        """Of all the rows before each."""
         if version.values.form == "text":
-            self._draw_cost = max(1, self._shared.get("max_tokens", _MAX_TOKENS * self._samples))
+            self._draw_cost = max(1, arguments.get("max_tokens", _MAX_TOKENS * self._samples))
+            costs = np.full(self.rows, float(self._draws * self._draw_cost))
             for name in self._fields.keys() & {"values", "given"}:
                 costs += self._fields[name].lengths()
-        self._costs = np.concatenate([[0], costs + float(self._draws * self._draw_cost)]).cumsum()
-        """Of all the rows before each."""
+            self._costs = np.concatenate([[0], costs]).cumsum()
         self.cost = int(self._costs[-1])
 
     def piece(self, output: int, budget: int) -> Piece:
         """From `output` on: whole rows if one fits `budget`, or else some of a row's draws."""
         row, draw = divmod(output, self._draws)
-        stop = int(np.searchsorted(self._costs, self._costs[row] + budget, "right")) - 1
+        stop = bisect.bisect_right(self._costs, self._costs[row] + budget) - 1
         if stop > row and not draw:
             rows, draws = range(row, stop), self._draws
         else:
@@ -76,11 +80,33 @@ class Slicer:
         left_out = (self._draws - draws) * self._draw_cost
         cost = int(self._costs[rows.stop] - self._costs[row]) - left_out
         outputs = range(output, output + len(rows) * draws)
-        return Piece(self._type(**self._shared | fields), outputs, rows, cost)
+        return Piece(self._shared | fields, outputs, rows, cost)
 
-    def is_shared(self, field: str) -> bool:
-        """Whether every piece has the whole of the field, as when one row stands for all."""
-        return field in self._shared and field not in self._fields
+    def gather(self, results: Fields, piece: Piece, found: Fields) -> None:
+        """Copies a piece's results into their place in the whole call's."""
+        for name, value in found.items():
+            if isinstance(value, np.ndarray):
+                if name not in results:
+                    results[name] = np.empty((self.outputs, *value.shape[1:]), value.dtype)
+                results[name][piece.outputs.start : piece.outputs.stop] = value
+            elif isinstance(value, list):
+                results.setdefault(name, []).extend(value)
+            else:
+                results[name] = value
+
+    def in_callers_terms(self, error: Error, piece: Piece) -> Error:
+        """A piece's error, with the caller's rows in place of the piece's."""
+        message, details, first = error.message, dict(error.details), piece.rows.start
+        # Every piece has the whole of a field in which one row stands for all.
+        if (field := details.get("field")) in self._fields or field not in self._shared:
+            message = message.replace(f"shape [{len(piece.rows)},", f"shape [{self.rows},", 1)
+            if (row := details.get("row")) is not None:
+                details["row"] = first + row
+                message = message.replace(f"row {row}", f"row {first + row}", 1)
+        about_input = error.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND)
+        if about_input and first and not error.reason:
+            message += f" (counting from row {first} of the call)"
+        return Error(error.code, message, error.reason, details)
 
     def _moved(self, name: str, by: int) -> dict[str, int]:
         offset = self._shared.get(name, 0)
@@ -90,7 +116,7 @@ class Slicer:
 
 
 def _per_row(
-    request: dict[str, Any], samples: bool, version: VersionInfo
+    request: Arguments, samples: bool, version: VersionInfo
 ) -> tuple[dict[str, _Field], int]:
     """The fields that have a value for each row, and the number of rows."""
     shapes = {"values": version.values, "given": version.given}
@@ -98,7 +124,7 @@ def _per_row(
         name: _payload(name, request[name], shapes[name]) for name in shapes if name in request
     }
     if "mask" in request:
-        fields["mask"] = _tensor(request["mask"], version.values.choices, _encode)
+        fields["mask"] = _array(request["mask"], version.values.choices)
     if "end" in request:
         fields["end"] = _Field(len(request["end"]), request["end"].__getitem__)
     lead = "given" if samples else "values"
@@ -115,40 +141,25 @@ def _per_row(
     return {name: field for name, field in fields.items() if field.rows > 1}, rows
 
 
-def _payload(name: str, payload: Payload, shape: RowShape) -> _Field:
-    form = payload.WhichOneof("form")
-    if form == "tensor":
-        return _tensor(payload.tensor, shape.width, lambda rows: {"tensor": _encode(rows)})
-    if form == "columns":
-        return _columns(name, payload.columns, shape)
-    if form == "table_rows":
-        return _table_rows(name, payload.table_rows)
-    if form == "texts":
-        texts = payload.texts.rows
-        return _Field(
-            len(texts),
-            lambda part: {"texts": {"rows": texts[part]}},
-            lambda: [len(text.split()) for text in texts],
-        )
-    ids = payload.token_ids.rows
-    return _Field(
-        len(ids),
-        lambda part: {"token_ids": {"rows": ids[part]}},
-        lambda: [len(row.ids) for row in ids],
-    )
+def _payload(name: str, rows: Plain, shape: RowShape) -> _Field:
+    if isinstance(rows, np.ndarray):
+        return _array(rows, shape.width)
+    if isinstance(rows, Columns):
+        return _columns(name, rows, shape)
+    if isinstance(rows, TableRows):
+        return _table_rows(name, rows)
+    if isinstance(rows, Texts):
+        return _Field(len(rows), lambda at: Texts(rows[at]), lambda: [len(t.split()) for t in rows])
+    return _Field(len(rows), lambda at: TokenIds(rows[at]), lambda: [*map(len, rows)])
 
 
-def _tensor(tensor: Tensor, width: int, wrap: Callable[[Any], Any]) -> _Field:
-    array = tensors.read(tensor)
-    rows = len(array) if array.ndim > 1 or width == 1 else 1
-    return _Field(rows, lambda part: wrap(array[part]), lambda: array.shape[-1])
+def _array(array: Any, width: int) -> _Field:
+    rows = len(array) if array.ndim > 1 or (array.ndim and width == 1) else 1
+    return _Field(rows, array.__getitem__, lambda: array.shape[-1])
 
 
 def _columns(name: str, table: Columns, shape: RowShape) -> _Field:
-    cells: list[tuple[str, Any]] = [
-        (c.name, c.labels.rows if c.HasField("labels") else tensors.read(c.tensor))
-        for c in table.columns
-    ]
+    cells = table.cells
     names = {column.name for column in shape.columns}
     used = [column for column in cells if column[0] in names] or cells
     rows = len(used[0][1]) if used else 0
@@ -160,31 +171,18 @@ def _columns(name: str, table: Columns, shape: RowShape) -> _Field:
                 name,
             )
 
-    def take(part: slice) -> Any:
-        columns = [_column(column, found[part]) for column, found in cells]
-        return {"columns": Columns(columns=columns, ordered=table.ordered)}
+    def take(part: slice) -> Columns:
+        taken = [(n, Texts(c[part]) if isinstance(c, Texts) else c[part]) for n, c in cells]
+        return Columns(taken, table.ordered)
 
     return _Field(rows, take)
 
 
-def _column(name: str, cells: Any) -> Any:
-    if isinstance(cells, np.ndarray):
-        return {"name": name, "tensor": _encode(cells)}
-    return {"name": name, "labels": {"rows": cells}}
-
-
-def _table_rows(name: str, chosen: TableRows) -> _Field:
+def _table_rows(name: str, chosen: Any) -> _Field:
     if bool(chosen.indices) == bool(chosen.keys):
         raise invalid(f"{name}: expected either indices or keys, to choose rows of the table", name)
 
     def take(part: slice) -> Any:
-        picks: Any = {"indices": chosen.indices[part], "keys": chosen.keys[part]}
-        return {"table_rows": TableRows(table=chosen.table, array=chosen.array, **picks)}
+        return dataclasses.replace(chosen, indices=chosen.indices[part], keys=chosen.keys[part])
 
     return _Field(len(chosen.indices or chosen.keys), take)
-
-
-def _encode(array: Any) -> Tensor:
-    tensor = Tensor()
-    tensors.write(tensor, array)
-    return tensor

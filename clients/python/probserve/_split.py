@@ -8,15 +8,15 @@ import dataclasses
 import sys
 
 import grpc
-import numpy as np
 
+from probserve import _encoding
 from probserve._decoding import Fields
-from probserve._descriptions import ModelInfo
+from probserve._descriptions import ModelInfo, VersionInfo
 from probserve._errors import Error, may_be_too_large
 from probserve._limits import KnownLimits
 from probserve._requests import Request
 from probserve._results import Token
-from probserve._slicing import Piece, Slicer
+from probserve._slicing import Slicer
 
 _RESTARTS = 4
 _HALVINGS = 8
@@ -57,7 +57,7 @@ class SplitCall:
         version = model.serving(self.model)
         self._limits.note_version(self._request, version)
         self._pinned = f"{model.name}:{version.version}"
-        self._slicer = Slicer(self._request.method, self._request.message(), version)
+        self._slicer = self._new_slicer(version)
         self._server_gives_reasons = model.limits is not None
         known = self._limits.max_cost(self._request, self._slicer.cost, model)
         self._max_cost = min(self._max_cost, known)
@@ -72,26 +72,17 @@ class SplitCall:
         budget = 0 if self._probing else self._max_cost // 2
         self._piece = self._slicer.piece(self._next_output, budget)
         self._streaming = False
-        message = self._piece.message
-        message.model = self._pinned
+        method = self._request.method
+        message = _encoding.encode_arguments(method, self._pinned, self._piece.arguments)
         for field in ("values", "given"):
             if table := self.results.get(f"{field}_table"):
                 getattr(message, field).table_rows.table = table
-        return Request.from_message(self._request.method, message)
+        return Request.from_message(method, message)
 
     def accept(self, found: Fields) -> None:
         """Takes the piece's results. A streamed piece has none."""
         outputs = self._piece.outputs
-        for name, value in found.items():
-            if isinstance(value, np.ndarray):
-                if name not in self.results:
-                    shape = (self._slicer.outputs, *value.shape[1:])
-                    self.results[name] = np.empty(shape, value.dtype)
-                self.results[name][outputs.start : outputs.stop] = value
-            elif isinstance(value, list):
-                self.results.setdefault(name, []).extend(value)
-            else:
-                self.results[name] = value
+        self._slicer.gather(self.results, self._piece, found)
         self._probing = False
         self._largest_passed = max(self._largest_passed, self._piece.cost)
         self._next_output = outputs.stop
@@ -122,14 +113,18 @@ class SplitCall:
             self._restarts -= 1
             self.needs_plan = True
         else:
-            raise _in_callers_terms(error, piece, self._slicer) from None
+            raise self._slicer.in_callers_terms(error, piece) from None
+
+    def _new_slicer(self, version: VersionInfo) -> Slicer:
+        arguments = _encoding.arguments_of(self._request.message())
+        return Slicer(self._request.method, arguments, version)
 
     def _is_known_to_be_one_output(self) -> bool:
         """It spares a GetModel for each one-row call that an older server's full queue refuses."""
         version = self._limits.last_version(self._request)
         if version is None or self._request.template is None:
             return False
-        return Slicer(self._request.method, self._request.message(), version).outputs == 1
+        return self._new_slicer(version).outputs == 1
 
     def _size_first_piece(self) -> None:
         if self._refusal is None:
@@ -170,17 +165,3 @@ class SplitCall:
 
 def _may_be_retired(error: Error) -> bool:
     return error.code is grpc.StatusCode.NOT_FOUND and error.reason in ("VERSION_NOT_FOUND", "")
-
-
-def _in_callers_terms(error: Error, piece: Piece, slicer: Slicer) -> Error:
-    """With the caller's rows in place of the piece's."""
-    message, details, first = error.message, dict(error.details), piece.rows.start
-    if not slicer.is_shared(details.get("field", "")):
-        message = message.replace(f"shape [{len(piece.rows)},", f"shape [{slicer.rows},", 1)
-        if (row := details.get("row")) is not None:
-            details["row"] = first + row
-            message = message.replace(f"row {row}", f"row {first + row}", 1)
-    about_input = error.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND)
-    if about_input and first and not error.reason:
-        message += f" (counting from row {first} of the call)"
-    return Error(error.code, message, error.reason, details)

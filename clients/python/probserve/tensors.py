@@ -24,7 +24,7 @@ def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
     """Fills an empty `tensor` from a numeric array, as bytes if `raw` and else as numbers."""
     code = WIRE_TYPES.get(array.dtype)
     if code is None:
-        array = array.astype("<i8" if np.can_cast(array.dtype, np.int64) else "<f8")
+        array = widened(array)
         code = WIRE_TYPES[array.dtype]
     tensor.dtype = code
     if array.ndim > 1:
@@ -33,6 +33,11 @@ def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
         tensor.data = array.tobytes()
     else:
         extend(tensor.numbers, array.astype(np.float64, copy=False))
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """A numeric array whose type is none of `WIRE_TYPES`, in the one that it travels as."""
+    return array.astype("<i8" if np.can_cast(array.dtype, np.int64) else "<f8")
 
 
 def read(tensor: Tensor) -> NDArray[Any]:
