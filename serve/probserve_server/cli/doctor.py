@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 from packaging.requirements import Requirement
 
-from probserve_server.cli.output import working
 from probserve_server.cli.serve import device_flag
 from probserve_server.compute.cores import usable_cores
 from probserve_server.errors import SetupError
+from probserve_server.progress import working
 
 if TYPE_CHECKING:
     from probserve_server.compute.devices import Device

@@ -9,7 +9,7 @@ import click
 
 from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
-from probserve_server.cli.output import note, progress, working
+from probserve_server.cli.output import note
 from probserve_server.cli.parameters import (
     PATH,
     Command,
@@ -21,6 +21,7 @@ from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.fit.lm.corpus import read_corpus
 from probserve_server.fit.lm.recipe import PRESETS, Recipe
+from probserve_server.progress import progress, working
 
 if TYPE_CHECKING:
     from probserve_server.fit.lm.run import Report, Run

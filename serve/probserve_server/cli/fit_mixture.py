@@ -10,7 +10,7 @@ import numpy as np
 
 from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
-from probserve_server.cli.output import Records, note, progress, working
+from probserve_server.cli.output import Records, note
 from probserve_server.cli.parameters import (
     PATH,
     FiniteRange,
@@ -23,6 +23,7 @@ from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.errors import SetupError
 from probserve_server.fit.mixture.options import Covariance, FitOptions, parse_options
+from probserve_server.progress import progress, working
 from probserve_server.readers.options import ReadOptions
 
 if TYPE_CHECKING:

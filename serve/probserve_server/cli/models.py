@@ -1,18 +1,20 @@
 """`probserve models`."""
 
+from functools import partial
+
 import click
 
 import probserve
+from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option, note
-from probserve_server.cli.parameters import with_client
 
 
 @click.command()
 @click.argument("model", required=False)
 @format_option
-@with_client
+@partial(with_client, lists_versions=True)
 def models(client: probserve.Client, model: str | None, format_name: str | None) -> None:
-    """List a server's models and their versions, or those of MODEL alone."""
+    """List the models and their versions, or those of MODEL alone."""
     found = [client.model(model)] if model else client.models()
     rows = [(info, version) for info in found for version in info.versions]
     Records(format_name).write(

@@ -5,13 +5,10 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import Progress, TextColumn
 
 from probserve_server.escapes import CONTROLS, escaped
 
@@ -24,27 +21,6 @@ format_option = click.option(
 
 # A spreadsheet would run such text as a formula, and a Japanese one the full-width signs too.
 _FORMULA = re.compile("\t|[\\s\u200b\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
-
-
-def working(message: str) -> AbstractContextManager[object]:
-    """A spinner on standard error, if that is a terminal."""
-    return Console(stderr=True).status(message)
-
-
-@contextmanager
-def progress(label: str, total: float | None) -> Iterator[Callable[[float, str], None]]:
-    """A bar on standard error, if that is a terminal. Yields `show(work done, remark)`."""
-    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[remark]}"))
-    console = Console(stderr=True)
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-    ) as bar:
-        task = bar.add_task(label, total=total, remark="")
-        yield lambda done, remark: bar.update(task, completed=done, remark=remark)
 
 
 def note(message: str) -> None:

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import grpc
 
-import probserve
 from probserve_server.readers.options import ReadOptions
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
@@ -106,42 +104,3 @@ def column_options(command: Command) -> Command:
     ignore = click.option("--ignore", help="Columns to leave out.", **names)
     columns = click.option("--columns", help="The columns to read.  [default: all]", **names)
     return columns(ignore(command))
-
-
-def with_client(command: Command) -> Command:
-    """Adds the options that reach a server, and passes the command a `client`."""
-
-    @click.option(
-        "--server",
-        default="localhost:50051",
-        metavar="HOST:PORT",
-        envvar="PROBSERVE_SERVER",
-        help="The server to call.",
-    )
-    @click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        metavar="SECONDS",
-        help="A deadline for each call.",
-    )
-    @click.option("--token", envvar="PROBSERVE_TOKEN", show_envvar=True, help="A bearer token.")
-    @click.option("--tls", is_flag=True, help="Use TLS, and trust the system's authorities.")
-    @click.option("--tls-ca", type=FILE, help="Use TLS, and trust this PEM file.")
-    @click.option("--tls-cert", type=FILE, help="This client's PEM certificate, for mutual TLS.")
-    @click.option("--tls-key", type=FILE, help="Its PEM key.")
-    @functools.wraps(command)
-    def connected(server: str, timeout: float | None, token: str | None, **arguments: Any) -> None:
-        wanted, *files = (arguments.pop(name) for name in ("tls", "tls_ca", "tls_cert", "tls_key"))
-        tls = probserve.Tls(*files) if any(files) else wanted
-        with probserve.Client(server, token=token, tls=tls, timeout=timeout, retry_for=2) as client:
-            try:
-                command(client, **arguments)
-            except probserve.Error as error:
-                if error.code is not grpc.StatusCode.UNAVAILABLE:
-                    raise
-                raise click.ClickException(
-                    f"no server is ready at {server}; start one with `probserve serve`, "
-                    f"or name another with --server ({error.message})"
-                ) from None
-
-    return connected

@@ -7,9 +7,10 @@ import click
 
 from probserve_server.bundle import writing
 from probserve_server.bundle.writing import Draft
-from probserve_server.cli.output import say, working
+from probserve_server.cli.output import say
 from probserve_server.cli.parameters import PATH
 from probserve_server.models.base import Spec
+from probserve_server.progress import working
 
 to_option = click.option(
     "--to",

@@ -6,8 +6,9 @@ import click
 
 import probserve
 from probserve_server.cli.batches import read_batches, row_columns, served_version
+from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option
-from probserve_server.cli.parameters import PATH, read_options, with_client
+from probserve_server.cli.parameters import PATH, read_options
 from probserve_server.errors import Unsupported
 from probserve_server.readers.files import STDIN
 from probserve_server.readers.options import ReadOptions

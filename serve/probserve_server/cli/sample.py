@@ -9,8 +9,9 @@ import click
 
 import probserve
 from probserve_server.cli.batches import Batch, read_batches, row_columns, served_version
+from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option
-from probserve_server.cli.parameters import PATH, read_options, with_client
+from probserve_server.cli.parameters import PATH, read_options
 from probserve_server.readers.options import ReadOptions
 
 _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.

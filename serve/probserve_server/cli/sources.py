@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
-from probserve_server.bundle import layout, writing
+from probserve_server.bundle import layout
 from probserve_server.cli.parameters import assignment
 from probserve_server.errors import FileError
-from probserve_server.importers.detect import import_any
-from probserve_server.importers.sources.checkpoint import is_checkpoint
+from probserve_server.importers.detect import model_folder
 from probserve_server.repository.bucket import BucketRepository
 from probserve_server.repository.scratch import temporary_folder
 from probserve_server.repository.sources import LocalRepository, Repository
@@ -53,15 +52,5 @@ def named_folders(sources: tuple[str, ...], cleanup: ExitStack) -> dict[str, Pat
         if layout.check_name(name) in folders:
             raise click.BadParameter(f"{name!r} is given twice", param_hint="--model")
         source = Path(value).expanduser()
-        if _holds_bundles(source):
-            folders[name] = source
-        else:
-            folders[name] = cleanup.enter_context(temporary_folder()) / name
-            writing.publish(import_any(source), folders[name])
+        folders[name] = model_folder(source, lambda: cleanup.enter_context(temporary_folder()))
     return folders
-
-
-def _holds_bundles(source: Path) -> bool:
-    if (source / layout.MANIFEST).exists():
-        return True
-    return source.is_dir() and bool(layout.versions(source)) and not is_checkpoint(source)

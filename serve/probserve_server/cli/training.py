@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from probserve_server.cli.output import note, working
+from probserve_server.cli.output import note
 from probserve_server.errors import SetupError
+from probserve_server.progress import working
 
 if TYPE_CHECKING:
     from probserve_server.fit.replicas import Replicas

@@ -4,18 +4,12 @@ The import takes seconds, so only commands that need it may reach this module.
 """
 
 import logging
-import os
 import sys
 from typing import Any, TypeAlias
 
-from probserve_server.compute.xla_flags import with_vector_width
+from probserve_server.compute import settings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# oneDNN builds a kernel for each new shape, which would be compilation on live traffic.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-if _flags := with_vector_width(os.environ.get("XLA_FLAGS", "")):
-    os.environ["XLA_FLAGS"] = _flags
+settings.apply()
 
 # TensorFlow imports this if it can, and with it all of Keras, pandas and matplotlib. They are not
 # needed here, and take a third of the time. A None in `sys.modules` makes that one import fail.

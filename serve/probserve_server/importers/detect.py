@@ -1,15 +1,59 @@
 """Sources that say enough about themselves to be imported with no options."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 
-from probserve_server.bundle.writing import Draft
+from probserve_server.bundle import layout
+from probserve_server.bundle.writing import Draft, publish
 from probserve_server.errors import FileError
 from probserve_server.importers import lm
-from probserve_server.importers.mixture.importing import import_mixture
+from probserve_server.importers.mixture.importing import NPZ_ARRAYS, import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
 from probserve_server.importers.sources import checkpoint
+from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.formats import MIXTURES, Format, identify
+from probserve_server.importers.varfeeder import is_varfeeder
+
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
+_TABLE_SUFFIXES = {
+    *(".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".npy", ".parquet", ".feather", ".arrow"),
+    *(".xls", ".xlsb", ".xlsm", ".xlsx", ".ods"),
+}
+
+
+def kind_of(path: Path) -> str:
+    """Which `import` command is for a source. JSON is taken for a mixture's."""
+    if is_varfeeder(path):
+        return "table"
+    if checkpoint.is_checkpoint(path):
+        return "lm" if _is_lm(path) else "policy"
+    if Path(_COMPRESSED.sub("", path.name.lower())).suffix in _TABLE_SUFFIXES:
+        return "table"
+    try:
+        source = identify(path)
+    except FileError:
+        if path.is_dir() and any(path.rglob("*.parquet")):
+            return "table"
+        raise
+    if source.format is Format.NPZ:
+        arrays = {name.removesuffix(".npy") for name in Archive(source.path).names}
+        return "table" if arrays.isdisjoint(NPZ_ARRAYS) else "mixture"
+    return "mixture" if source.format in MIXTURES else "policy"
+
+
+def _is_lm(path: Path) -> bool:
+    with checkpoint.open_checkpoint(path) as opened:
+        return lm.is_lm(opened)
+
+
+def model_folder(source: Path, new_folder: Callable[[], Path]) -> Path:
+    """A model's folder or a bundle: `source` itself, or else its import, in a new folder."""
+    is_model = source.is_dir() and layout.versions(source) and not checkpoint.is_checkpoint(source)
+    if is_model or (source / layout.MANIFEST).exists():
+        return source
+    return publish(import_any(source), new_folder() / "model").parent
 
 
 def import_any(path: Path) -> Draft:
@@ -25,9 +69,7 @@ def import_any(path: Path) -> Draft:
 
 
 def _import_checkpoint(path: Path) -> Draft:
-    with checkpoint.open_checkpoint(path) as opened:
-        is_lm = lm.is_lm(opened)
-    if is_lm:
+    if _is_lm(path):
         return lm.import_lm(path)
     raise FileError(
         f"{path} is a checkpoint that does not describe itself; "

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import prometheus_client
 from pydantic_core import to_json
 
 from probserve_server.errors import Failure, SetupError, as_failure
@@ -49,6 +50,8 @@ class DecisionLog:
         """Starts a new file after `file_bytes`, and keeps its last `files`, or all for 0."""
         self._run = secrets.token_hex(6)
         self._files = _RotatingFiles(folder, self._run, file_bytes, files)
+        # The setting is the whole process's, so it is left alone until a series needs it.
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._series = {
             name: metrics.decisions.labels(name)
             for name in ("written", "buffer_full", "write_failed")

@@ -26,7 +26,6 @@ class Metrics:
     """Written by the event loop, and read by the ops port's threads."""
 
     def __init__(self, counter: RequestCounter) -> None:
-        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         self.grpc = GrpcMetrics(registry)
         prometheus_client.ProcessCollector(registry=registry)

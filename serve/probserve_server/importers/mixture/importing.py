@@ -1,5 +1,6 @@
 """Mixtures: scikit-learn's, an `.npz` of Gaussians, or aakhundov/tf-example-models' as JSON."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from probserve_server.models.mixture.spec import CategoricalSpec, MixtureSpec
 from probserve_server.readers.arrays import finite_numbers, read_npz
 from probserve_server.readers.text import read_json
 
-_NPZ_ARRAYS = ("weights", "means", "covariances")
+NPZ_ARRAYS = ("weights", "means", "covariances")
 
 
 def import_mixture(
@@ -34,8 +35,20 @@ def import_mixture(
             f"{source.path} is no mixture, but has the format {source.format}; "
             "try `probserve import policy`, or `probserve inspect`"
         )
-    with reading(source.path, "a mixture"):
-        found = _read(source)
+    origin = Provenance(source=source_name(source.path), format=source.format.value)
+    return mixture_draft(lambda: _read(source), source.path, origin, columns, labels)
+
+
+def mixture_draft(
+    read: Callable[[], Parts],
+    where: Path | str,
+    origin: Provenance,
+    columns: list[str] | None,
+    labels: dict[str, list[str]] | None,
+) -> Draft:
+    """`where` names the source in messages."""
+    with reading(where, "a mixture"):
+        found = read()
         parameters.probabilities("the mixture weights", found.weights)
     fields = {
         "components": len(found.weights),
@@ -45,9 +58,8 @@ def import_mixture(
         "log_offsets": found.log_offsets is not None or None,
         "scaled": found.scaling is not None or None,
     }
-    spec = manifest.parse(MixtureSpec, fields, str(source.path))
-    provenance = Provenance(source=source_name(source.path), format=source.format.value)
-    return Draft("mixture", spec, provenance, found.tensors())
+    spec = manifest.parse(MixtureSpec, fields, str(where))
+    return Draft("mixture", spec, origin, found.tensors())
 
 
 def _read(source: Source) -> Parts:
@@ -57,14 +69,14 @@ def _read(source: Source) -> Parts:
         return estimator_parts(read_skops(source.path))
     if source.format is Format.JSON:
         return Parts(*_from_result(read_json(source.path)))
-    arrays = read_npz(source.path, *_NPZ_ARRAYS, "columns")
+    arrays = read_npz(source.path, *NPZ_ARRAYS, "columns")
     return Parts(*_from_npz(arrays), arrays["columns"].tolist() if "columns" in arrays else None)
 
 
 def _from_npz(arrays: dict[str, Array]) -> tuple[Array, list[Factor]]:
-    if absent := [name for name in _NPZ_ARRAYS if name not in arrays]:
-        raise FileError(f"there is no array {absent[0]!r}; expected {', '.join(_NPZ_ARRAYS)}")
-    weights, means, covariances = (finite_numbers(name, arrays[name]) for name in _NPZ_ARRAYS)
+    if absent := [name for name in NPZ_ARRAYS if name not in arrays]:
+        raise FileError(f"there is no array {absent[0]!r}; expected {', '.join(NPZ_ARRAYS)}")
+    weights, means, covariances = (finite_numbers(name, arrays[name]) for name in NPZ_ARRAYS)
     if means.ndim == 1 and means.shape == weights.shape:
         means = means[:, None]
     if weights.ndim != 1 or means.ndim != 2 or len(means) != len(weights):

@@ -16,7 +16,7 @@ _MALFORMED = (
 
 
 @contextmanager
-def reading(path: Path, expected: str) -> Iterator[None]:
+def reading(path: Path | str, expected: str) -> Iterator[None]:
     """Every failure inside becomes a `FileError` that names `path` once."""
     try:
         yield

@@ -1,0 +1,61 @@
+"""The client's arguments as the engine's calls, and its results as the client's."""
+
+from typing import Any
+
+import numpy as np
+
+from probserve import Token, _encoding, tensors
+from probserve._decoding import Fields
+from probserve._encoding import Arguments
+from probserve_server.local.stepping import NO_LIMITS
+from probserve_server.models.calls import Array, Call, Outputs, Texts
+from probserve_server.transport.codecs import native
+
+
+def as_call(method: str, model: str, arguments: Arguments) -> Call:
+    """Arrays go as they are. Text and tables are read just as a server would read them."""
+    arrays, others = {}, {}
+    for name, value in arguments.items():
+        if type(value) is np.ndarray:
+            arrays[name] = _as_sent(value)
+        elif name in ("values", "given"):
+            others[name] = value
+        else:
+            arrays[name] = value
+    call = Call(model, method)
+    if others:
+        message = _encoding.encode_arguments(method, model, others)
+        call, _ = native.read_call(method, message, NO_LIMITS)
+    call.values, call.given = arrays.pop("values", call.values), arrays.pop("given", call.given)
+    call.options = arrays
+    return call
+
+
+def as_fields(outputs: Outputs, copy: bool = True) -> Fields:
+    """Without `copy`, an array may share its memory with another, or with the model's records."""
+    fields = dict(outputs)
+    for name, value in outputs.items():
+        form = type(value)
+        if form is np.ndarray:
+            fields[name] = _as_received(value, copy)
+        elif form is list:
+            fields[name] = [_as_received(row, True) for row in value]
+        elif form is Texts:
+            fields[name] = list(value)
+    return fields
+
+
+def as_tokens(progress: Outputs, first_row: int) -> list[Token]:
+    shared: dict[str, Any] = {name: value for name, value in progress.items() if name != "tokens"}
+    return [Token(**t | {"row": first_row + t["row"]}, **shared) for t in progress["tokens"]]
+
+
+def _as_sent(array: Array) -> Array:
+    array = array if array.dtype in tensors.WIRE_TYPES else tensors.widened(array)
+    return array if array.ndim else array.reshape(1)
+
+
+def _as_received(array: Array, copy: bool) -> Array:
+    if array.dtype not in tensors.WIRE_TYPES:
+        return tensors.widened(array)
+    return array.copy() if copy else array

@@ -1,0 +1,97 @@
+"""`load`. TensorFlow starts when it is called, and not when this is imported."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probserve_server.bundle import layout
+from probserve_server.compute.cores import usable_cores
+from probserve_server.engine.limits import Limits
+from probserve_server.errors import InvalidField, NotFound
+from probserve_server.importers.detect import model_folder
+from probserve_server.importers.sources.checkpoint import is_checkpoint
+from probserve_server.local import host
+from probserve_server.local.errors import in_python_terms
+from probserve_server.progress import working
+from probserve_server.repository.scratch import temporary_folder
+from probserve_server.repository.sources import Listing, LocalRepository, Repository
+
+if TYPE_CHECKING:
+    from probserve_server.local.model import LocalModel
+    from probserve_server.repository.on_demand import OnDemandCatalog
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = True,
+) -> "LocalModel":
+    """Loads a model into this process. Raises `probserve.Error` if it cannot.
+
+    Args:
+        source: A model's folder, perhaps followed by `:3` or `:label`; one version's folder; or a
+            file that describes itself, such as a scikit-learn mixture or a Stable-Baselines agent.
+        device: `cpu`, `gpu` or `gpu:N`. `auto` is the first GPU, if there is one.
+        threads: For computing; by default, the usable cores.
+        progress: Whether long work shows its progress, when standard error is a terminal.
+    """
+    path, choice = _split(Path(source).expanduser())
+    name, repository = _place(path)
+    with loading(name, progress), ExitStack() as cleanup:
+        if not (path.exists() or is_checkpoint(path) or Path(f"{path}.zip").exists()):
+            raise NotFound(f"{path} does not exist")
+        folder = model_folder(path, lambda: cleanup.enter_context(temporary_folder()))
+        named = LocalRepository(None, {name: folder.absolute()}).scan()
+        catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
+
+        from probserve_server.local.model import LocalModel
+        from probserve_server.repository.loader import return_memory
+
+        def free() -> None:
+            catalog.close()
+            return_memory()
+
+        return LocalModel(catalog, name + choice, progress, free)
+
+
+@contextmanager
+def loading(name: str, shows_progress: bool = True) -> Iterator[None]:
+    """Around whatever loads a model."""
+    host.claim_process()
+    with in_python_terms(), working(f"Loading {name}", shows_progress), host.borrowed_settings():
+        yield
+
+
+def open_catalog(
+    repository: Repository, named: Mapping[str, Listing], device: str, threads: int | None
+) -> "OnDemandCatalog":
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
+        raise InvalidField("threads", f"got {threads!r}; expected a whole number from 1 to 1024")
+
+    from probserve_server.compute.devices import choose_device
+    from probserve_server.repository.loader import Loader
+    from probserve_server.repository.on_demand import OnDemandCatalog
+
+    chosen = choose_device(device, threads or usable_cores())
+    return OnDemandCatalog(Loader(repository, lambda _: chosen, Limits.max_bundle_bytes), named)
+
+
+def _split(path: Path) -> tuple[Path, str]:
+    """The path, and any `:3` or `:label` that follows a folder's name."""
+    name, colon, choice = path.name.rpartition(":")
+    if name and not path.exists() and path.with_name(name).is_dir():
+        return path.with_name(name), colon + choice
+    return path, ""
+
+
+def _place(path: Path) -> tuple[str, Path]:
+    """The model's name, and the folder in which its feature tables are looked for."""
+    path = Path(os.path.normpath(path.absolute()))
+    if layout.version_number(path.name) and (path / layout.MANIFEST).exists():
+        path = path.parent
+    name = path.name if path.is_dir() else path.stem
+    return name if layout.is_name(name) else "model", path.parent
