@@ -30,8 +30,10 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.readers.vocabulary import read_vocabulary
     from probserve_server.server.config import DEMO
     from probserve_server.transport.codecs import native, wire
+    from probserve_server.transport.codecs.json import calls, parsing
+    from probserve_server.transport.codecs.open_inference import rest
     from probserve_server.transport.tokens import Tokens
-    from stress import fuzz_grpc
+    from stress import fuzz_grpc, fuzz_http
 
 PLAIN = ReadOptions()
 FOLDER = tempfile.TemporaryDirectory()
@@ -56,7 +58,19 @@ def call(data):
     wire.outline(MultiplexRequest.Call, data)
     list(wire.measure(MultiplexRequest.Call, data, Limits()))
     request = wire.parse(MultiplexRequest.Call, data)
-    decoded, _ = native.read_call("score", request.score, Limits())
+    validate(native.read_call("score", request.score, Limits())[0])
+
+
+def json_call(data):
+    list(parsing.measure(data, Limits()))
+    document = parsing.parse_object(data, bare_nan=True)
+    if "inputs" in document:
+        validate(rest.InferRequest("m", document, memoryview(b"")).read_call(Limits()))
+    else:
+        validate(calls.read_call("m", "score", document, Limits()))
+
+
+def validate(decoded):
     with suppress(Failure):
         CELLS.read("values", decoded.values)
     VOCABULARY.read("values", decoded.values)
@@ -71,6 +85,11 @@ def example_call(values):
 
 
 NAMED = [{"name": "a", "tensor": {"numbers": [1]}}, {"name": "b", "labels": {"rows": ["x"]}}]
+JSON_CALLS = [
+    b'{"values": [[1.5, 0], [null, true]], "mask": [[1, 0]], "end": [true], "seed": "7"}',
+    b'{"values": [{"a": 1, "b": "x"}, {"b": 1}], "given_table": {"table": "t", "keys": [1]}}',
+    b'{"inputs": [{"name": "values", "datatype": "FP32", "shape": [1, 2], "data": [NaN, 1]}]}',
+]
 PARSERS = [
     (call, example_call({"tensor": {"shape": [1, 2], "dtype": 1, "data": bytes(8)}})),
     (call, example_call({"columns": {"columns": NAMED}})),
@@ -85,6 +104,8 @@ PARSERS = [
     (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),
     (lambda data: Tokens(saved(data)), b"# note\nada secret\n"),
     *[(fuzz_grpc.connection, example) for example in fuzz_grpc.EXAMPLES],
+    *[(fuzz_http.connection, example) for example in fuzz_http.EXAMPLES],
+    *[(json_call, example) for example in JSON_CALLS],
 ]
 
 

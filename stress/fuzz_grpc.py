@@ -1,7 +1,6 @@
 """Any bytes at all as a client's side of a connection, into a server that has no socket."""
 
 import asyncio
-import logging
 from unittest.mock import Mock
 
 import hpack
@@ -10,31 +9,10 @@ from hyperframe import frame as hf
 from probserve.v1 import inference_pb2 as pb
 from probserve_server.transport.grpc.connection import GrpcConnection
 from probserve_server.transport.grpc.server import GrpcServer
-from probserve_server.transport.ingress import Ingress
-from tests.support.fake_engine import Bench
+from stress.fuzzed_engine import BENCH, new_server, talk
 from tests.support.http2 import MODEL_INFER, PREFACE, framed, request_headers
 
-_LOOP = asyncio.new_event_loop()
-_BENCH = Bench()
-del _BENCH.catalog.entries["m"]  # The fake model does not validate, so no call may reach it.
-_BENCH.catalog.publish()
-_BUGS = []
-
-
-async def _new_server():
-    return GrpcServer(Ingress(_BENCH.engine, max_connection_age=60, stall_timeout=60))
-
-
-_SERVER = _LOOP.run_until_complete(_new_server())
-
-
-class _BugCatcher(logging.Handler):
-    def emit(self, record):
-        _BUGS.append(record.exc_info)
-
-
-for _name in ("probserve_server.errors", "asyncio"):
-    logging.getLogger(_name).addHandler(_BugCatcher(logging.ERROR))
+_SERVER = new_server(GrpcServer)
 
 
 async def _talk(data):
@@ -47,17 +25,13 @@ async def _talk(data):
             connection.data_received(piece)
         await asyncio.sleep(0)
     connection.connection_lost(None)
-    _BENCH.run()
+    BENCH.run()
     await asyncio.sleep(0)
 
 
 def connection(data):
-    """The server may refuse or hang up, but must meet no bug and keep nothing."""
-    _LOOP.run_until_complete(_talk(data))
-    assert not _BUGS, _BUGS
-    assert _BENCH.engine.is_idle
-    assert _BENCH.engine.admission.memory.held == 0
-    assert _SERVER.ingress.buffers.held == _SERVER.public_buffers.held == 0
+    talk(_talk(data))
+    assert _SERVER.public_buffers.held == 0
     assert not (_SERVER.connections or _SERVER.multiplexed or _SERVER.health.watchers)
 
 

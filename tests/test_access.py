@@ -1,6 +1,7 @@
 """Mutual TLS, bearer tokens and the usage ledger."""
 
 import dataclasses
+import ssl
 from contextlib import ExitStack
 
 import grpc
@@ -12,6 +13,7 @@ from probserve import Client, Error, Tls
 from probserve.v1 import inference_pb2
 from probserve_server.errors import FileError
 from probserve_server.transport.tokens import Tokens
+from tests.support import http
 from tests.support.bucket import LISTING, Bucket
 from tests.support.markers import OBSERVATION, ask, publish_marker
 from tests.support.server import Server, cli, wait_for
@@ -104,6 +106,26 @@ def test_a_client_needs_the_right_certificate(guarded):
     for tls in (False, Tls(guarded.tls.ca), dataclasses.replace(guarded.tls, **stranger)):
         with connect(guarded, tls=tls) as client:
             assert refusal(client.models) is grpc.StatusCode.UNAVAILABLE
+
+
+def https_status(server, ca, client="client"):
+    """None if the handshake fails."""
+    tls = ssl.create_default_context(cafile=ca)
+    tls.set_alpn_protocols(["h2", "http/1.1"])
+    if client:
+        tls.load_cert_chain(server.folder / f"{client}.crt", server.folder / f"{client}.key")
+    body, token = {"given": OBSERVATION, "n": 9000}, {"Authorization": "Bearer secret-of-ada"}
+    try:
+        return http.request(server, "/v1/models/m/sample", body, token, tls=tls).status
+    except OSError:
+        return None
+
+
+def test_http_needs_the_same_certificates(guarded):
+    clients = ("client", "stranger", None)
+    assert [https_status(guarded, guarded.tls.ca, name) for name in clients] == [200, None, None]
+    with pytest.raises(ConnectionError):
+        http.request(guarded, "/v2/health/live")
 
 
 def test_the_command_line_takes_the_same_credentials(guarded):
@@ -204,3 +226,4 @@ def test_a_renewed_certificate_is_used_without_a_restart(guarded):
         with connect(guarded) as renewed, connect(guarded, tls=old) as outdated:
             assert ask(renewed, "m") == ask(during_renewal, "m") == (1, 7)
             assert refusal(outdated.models) is grpc.StatusCode.UNAVAILABLE
+    assert [https_status(guarded, ca) for ca in (guarded.tls.ca, old_authority)] == [200, None]

@@ -3,6 +3,8 @@
 import gzip
 import json
 import select
+import signal
+import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -93,7 +95,7 @@ def test_a_body_that_will_be_refused_is_not_asked_for(guarded, size, headers, wa
     with http.open_socket(
         guarded, http.head(SCORE, size, Expect="100-continue", **headers)
     ) as peer:
-        assert peer.recv(12, 2) == b"HTTP/1.1 %d" % wanted[0]  # MSG_PEEK.
+        assert peer.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 %d" % wanted[0]
         reply = http.read_reply(peer)
     assert (outcome(reply), reply.headers["Connection"]) == (wanted, "close")
 
@@ -122,6 +124,24 @@ def test_a_burst_of_large_bodies_stays_within_the_budget(guarded, headers):
         statuses = Counter(reply.result().status for reply in calls)
     assert memory.growth <= (BUDGET if headers else 32 * MIB)
     assert statuses.keys() - {429} == {200 if headers else 401}
+
+
+@pytest.mark.parametrize("headers", [{}, TOKEN], ids=["no token", "token"])
+def test_many_connections_that_all_send_at_once_take_little_and_each_is_told(guarded, headers):
+    """The server is stopped meanwhile, so that it finds every socket full in one turn."""
+    start, memory = http.head(SCORE, MAX_MESSAGE_BYTES, **headers), PeakMemory(guarded)
+    with ExitStack() as stack:
+        peers = [stack.enter_context(http.open_socket(guarded)) for _ in range(800)]
+        assert call(guarded, SAMPLE, {}).status == 200
+        guarded.process.send_signal(signal.SIGSTOP)
+        try:
+            for peer in peers:
+                peer.send(start + b" " * 100_000, socket.MSG_DONTWAIT)
+        finally:
+            guarded.process.send_signal(signal.SIGCONT)
+        statuses = {http.read_reply(peer).status for peer in peers}
+    assert statuses == ({408, 429} if headers else {401})
+    assert memory.growth < 48 * MIB
 
 
 @pytest.mark.parametrize(

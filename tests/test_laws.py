@@ -1,15 +1,20 @@
-"""The four laws, for every kind: exact, consistent, replayable and isolated."""
+"""The four laws, for every kind and every way in: exact, consistent, replayable and isolated."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 
 import grpc
 import numpy as np
 import pytest
 
 from probserve import AsyncClient, Client, Error
+from probserve_server import load
 from tests.support import cases, synthetic
 from tests.support.cases import assert_near
+from tests.support.http import HttpClient
 
 
 @dataclass
@@ -37,9 +42,8 @@ def _mixture(form):
     key = synthetic.MIXTURES[form]
     values = key.rows(3)
     given = np.where(np.isnan(key.rows(3, gaps=0.5, seed=2)), np.nan, values)
-    return Subject(
-        f"mix-{form}", 1e-9, given, values, key.log_prob(values) - key.log_prob(given), [np.inf] * 8
-    )
+    scores = key.log_prob(values) - key.log_prob(given)
+    return Subject(f"mix-{form}", 1e-9, given, values, scores, [0.5] * 8)
 
 
 def _policy(name, **options):
@@ -65,9 +69,35 @@ def subject(request):
     return request.param
 
 
-def rescore(client, subject, drawn, given):
+class InProcess:
+    """Models from `load`, behind the methods of a client."""
+
+    def __init__(self, repository, stack):
+        self._model = cache(lambda name: stack.enter_context(load(repository / name)))
+
+    def __getattr__(self, method):
+        return lambda model, *rows, **options: getattr(self._model(model), method)(*rows, **options)
+
+
+@pytest.fixture(scope="module")
+def ways(server, client, repository):
+    with ExitStack() as stack:
+        yield {
+            "multiplex": client,
+            "unary": stack.enter_context(Client(server.address, multiplex=False)),
+            "http": HttpClient(server),
+            "in process": InProcess(repository, stack),
+        }
+
+
+@pytest.fixture(params=["multiplex", "unary", "http", "in process"])
+def way(request, ways):
+    return ways[request.param]
+
+
+def rescore(way, subject, drawn, given):
     end = {} if drawn.finished is None else {"end": drawn.finished}
-    return client.score(subject.model, drawn.values, given, **end).log_prob
+    return way.score(subject.model, drawn.values, given, **end).log_prob
 
 
 def assert_same_draws(subject, result, whole, rows=slice(None)):
@@ -79,19 +109,17 @@ def assert_same_draws(subject, result, whole, rows=slice(None)):
     assert_near(result.sampling_log_prob, whole.sampling_log_prob[rows], subject.bound)
 
 
-def test_exact(client, subject):
-    result = client.score(subject.model, subject.values, subject.given)
+def test_exact(way, subject):
+    result = way.score(subject.model, subject.values, subject.given)
     assert_near(result.log_prob, subject.log_prob, subject.bound)
     assert result.version == 1
 
 
 @pytest.mark.parametrize("greedy", [False, True])
-def test_consistent(client, subject, greedy):
-    drawn = client.sample(
-        subject.model, subject.given, n=20, seed=3, greedy=greedy, **subject.options
-    )
+def test_consistent(way, subject, greedy):
+    drawn = way.sample(subject.model, subject.given, n=20, seed=3, greedy=greedy, **subject.options)
     given = [row for row in subject.given for _ in range(20)]
-    assert_near(drawn.log_prob, rescore(client, subject, drawn, given), subject.bound)
+    assert_near(drawn.log_prob, rescore(way, subject, drawn, given), subject.bound)
     if greedy:
         assert not drawn.sampling_log_prob.any()
     elif "temperature" not in subject.options:
@@ -99,45 +127,67 @@ def test_consistent(client, subject, greedy):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS[:6], ids=lambda subject: subject.model)
-def test_consistent_with_nothing_given(client, subject):
-    drawn = client.sample(subject.model, n=150, seed=4, **subject.options)
-    assert_near(drawn.log_prob, rescore(client, subject, drawn, None), subject.bound)
+def test_consistent_with_nothing_given(way, subject):
+    drawn = way.sample(subject.model, n=150, seed=4, **subject.options)
+    assert_near(drawn.log_prob, rescore(way, subject, drawn, None), subject.bound)
 
 
-def test_replayable_from_the_returned_seed_on_either_transport(server, client, subject):
-    first = client.sample(subject.model, subject.given, n=20, **subject.options)
+def test_replayable_from_the_returned_seed_by_any_way_in(ways, way, subject):
+    call = {"model": subject.model, "given": subject.given, "n": 20, **subject.options}
+    first = way.sample(**call)
     assert 0 <= first.seed < 2**53
-    with Client(server.address, multiplex=False) as unary:
-        again = unary.sample(subject.model, subject.given, n=20, seed=first.seed, **subject.options)
-        other = unary.sample(
-            subject.model, subject.given, n=20, seed=first.seed + 1, **subject.options
-        )
-    assert_same_draws(subject, again, first)
-    assert not np.array_equal(other.log_prob, first.log_prob)
+    for another in ways.values():
+        assert_same_draws(subject, another.sample(**call, seed=first.seed), first)
+    assert not np.array_equal(way.sample(**call, seed=first.seed + 1).log_prob, first.log_prob)
 
 
-def test_replayable_in_pieces(client, subject):
+@pytest.mark.parametrize("subject", SUBJECTS[:2], ids=lambda subject: subject.model)
+def test_replayable_token_by_token(client, way, subject):
+    call = {"model": subject.model, "given": subject.given, "seed": 2**63 + 1, **subject.options}
+    tokens, whole = list(way.stream_sample(**call)), client.sample(**call)
+    for row, ids in enumerate(whole.token_ids):
+        own = [token for token in tokens if token.row == row]
+        assert [token.token_id for token in own] == ids.tolist()
+        assert_near([token.log_prob for token in own], whole.token_log_probs[row], subject.bound)
+
+
+def test_replayable_in_pieces(way, subject):
     options = {"seed": 2**64 - 1, **subject.options}
-    whole = client.sample(subject.model, subject.given, n=5, **options)
-    later_rows = client.sample(subject.model, subject.given[1:], n=5, row_offset=1, **options)
-    one_draw = client.sample(
-        subject.model, subject.given[2:], row_offset=2, draw_offset=3, **options
-    )
+    whole = way.sample(subject.model, subject.given, n=5, **options)
+    later_rows = way.sample(subject.model, subject.given[1:], n=5, row_offset=1, **options)
+    one_draw = way.sample(subject.model, subject.given[2:], row_offset=2, draw_offset=3, **options)
     assert_same_draws(subject, later_rows, whole, slice(5, None))
     assert_same_draws(subject, one_draw, whole, slice(13, 14))
 
 
-def test_isolated_from_other_bad_and_cancelled_calls(server, client, subject, multiplex):
-    calls = [
-        {
-            "given": subject.given[i % 3 :],
-            "n": 1 + i % 4,
-            "seed": i,
-            "greedy": i % 5 == 0,
-            **subject.options,
-        }
+def mixed_calls(subject):
+    return [
+        {"given": subject.given[i % 3 :], "n": 1 + i % 4, "seed": i, "greedy": i % 5 == 0}
+        | subject.options
         for i in range(12)
     ]
+
+
+def test_isolated_from_other_bad_and_expiring_calls(way, subject):
+    calls = mixed_calls(subject)
+    alone = [way.sample(subject.model, **call) for call in calls]
+    large = {"given": subject.given, "n": 2000, "timeout": 1e-4, **subject.options}
+    with ThreadPoolExecutor(8) as pool:
+        good, bad = [], []
+        doomed = pool.submit(way.sample, subject.model, **large)
+        for call in calls:
+            good.append(pool.submit(way.sample, subject.model, **call))
+            bad.append(pool.submit(way.sample, subject.model, subject.bad_given))
+    for result, wanted in zip(good, alone, strict=True):
+        assert_same_draws(subject, result.result(), wanted)
+    assert {call.exception().details["field"] for call in bad} == {"given"}
+    assert doomed.exception().code is grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+def test_isolated_from_bad_and_cancelled_calls_on_one_connection(
+    server, client, subject, multiplex
+):
+    calls = mixed_calls(subject)
     alone = [client.sample(subject.model, **call) for call in calls]
 
     async def together():

@@ -17,12 +17,31 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 def blocks(language, server):
     found = re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+    found = (block.replace("localhost:8000", f"127.0.0.1:{server.http_port}") for block in found)
     return [block.replace("localhost:50051", server.address) for block in found]
+
+
+def test_the_curl_line_on_the_first_screen_prints_what_is_shown(server):
+    (script,) = (block for block in blocks("sh", server) if block.startswith("curl"))
+    assert README[: README.index("\ncurl ")].count("\n") < 24
+    direct = os.environ | {"no_proxy": "*"}
+    printed = subprocess.run(script, shell=True, check=True, capture_output=True, env=direct).stdout
+    found, shown = json.loads(printed), json.loads(blocks("json", server)[0])
+    assert found.keys() == shown.keys()
+    for name, value in shown.items():
+        assert_near(found[name], value, 0.005)
 
 
 def test_the_python_example_prints_what_is_shown(server, capsys):
     exec(blocks("python", server)[0])
     assert capsys.readouterr().out == blocks("text", server)[0]
+
+
+def test_the_example_with_no_server_gives_scikit_learns_scores(tmp_path, monkeypatch):
+    (script,) = re.findall(r"```python\n(from sklearn.*?)```", README, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(script, names := {})
+    assert_near(names["scores"], names["fitted"].score_samples(names["frame"]), 1e-8)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from probserve.v1.inference_pb2 import SampleRequest
 from probserve.v1.inference_pb2_grpc import InferenceServiceStub
 from probserve_server.server.config import DEMO
 from tests.support.cases import assert_near
+from tests.support.http import request as http_request
 from tests.support.server import Server, wait_for
 
 OBS = [0.1, 0.0, 0.0, 0.1]
@@ -114,13 +115,16 @@ def test_files_rotate_and_the_oldest_go(recording):
     assert (len(sizes), max(sizes) < 300_000) == (3, True)
 
 
-def test_a_span_joins_its_callers_trace(recording, collector):
-    trace_id, parent = "ab" * 16, "cd" * 8
-    request = SampleRequest(model="policy", given={"tensor": {"numbers": OBS}}, n=4)
-    with grpc.insecure_channel(recording.address) as channel:
-        InferenceServiceStub(channel).Sample(
-            request, metadata=[("traceparent", f"00-{trace_id}-{parent}-01")]
-        )
+@pytest.mark.parametrize(("over_http", "trace_id"), [(False, "ab" * 16), (True, "ef" * 16)])
+def test_a_span_joins_its_callers_trace(recording, collector, over_http, trace_id):
+    parent = "cd" * 8
+    headers = {"traceparent": f"00-{trace_id}-{parent}-01"}
+    if over_http:
+        http_request(recording, "/v1/models/policy/sample", {"given": OBS, "n": 4}, headers)
+    else:
+        request = SampleRequest(model="policy", given={"tensor": {"numbers": OBS}}, n=4)
+        with grpc.insecure_channel(recording.address) as channel:
+            InferenceServiceStub(channel).Sample(request, metadata=list(headers.items()))
     (span,) = wait_for(lambda: [s for s in collector.spans if s.trace_id.hex() == trace_id])
     assert (span.name, span.parent_span_id.hex()) == ("sample policy", parent)
     assert {a.key: a.value.int_value for a in span.attributes}["probserve.rows"] == 4

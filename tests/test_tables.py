@@ -14,6 +14,7 @@ from probserve_server.models.kinds import read_spec
 from probserve_server.models.table.storage import StoredArray
 from tests.support import cases
 from tests.support.cases import assert_near
+from tests.support.http import request
 from tests.support.server import cli
 from tests.support.synthetic import PETS, write_checkpoint
 
@@ -189,3 +190,27 @@ def test_a_table_that_cannot_be_stored_leaves_nothing(tmp_path, content, flags, 
     result = cli("import", "table", "-", "--to", tmp_path / "m", *flags, stdin=content, ok=False)
     assert cause in result.stderr
     assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("chosen", [{"keys": [12, "007"]}, {"indices": [2, 0]}])
+def test_json_names_rows_by_key_or_by_index(server, chosen):
+    body = {"values_table": {"table": "kennel", **chosen}}
+    found = request(server, "/v1/models/pets/score", body).json
+    assert_near(found["log_prob"], PETS.log_prob(KENNEL_ROWS[[2, 0]]), 1e-9)
+    assert found["values_table"] == "kennel:1"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"values_table": "kennel"},
+        {"values_table": {"table": "kennel", "indices": [0.5]}},
+        {"values_table": {"table": "kennel", "indices": [-1]}},
+        {"values_table": {"table": "kennel", "keys": [None]}},
+        {"values_table": {"table": "kennel", "key": ["007"]}},
+        {"values_table": {"table": "kennel", "keys": ["007"], "indices": [0]}},
+        {"values_table": {"table": "kennel", "keys": ["007"]}, "values": [1, 0]},
+    ],
+)
+def test_json_that_names_rows_unclearly_is_refused(server, body):
+    assert request(server, "/v1/models/pets/score", body).status == 400

@@ -1,6 +1,6 @@
 """Makes the calls on its standard input with Triton's or KServe's client, and prints the results.
 
-Usage: open_inference_caller.py triton|kserve-raw|kserve-typed ADDRESS
+Usage: open_inference_caller.py triton|kserve grpc|http raw|typed ADDRESS
 """
 
 import asyncio
@@ -109,6 +109,81 @@ def with_triton(address, calls):
     return answers
 
 
+def with_triton_http(address, calls, raw):
+    import tritonclient.http as triton
+    from tritonclient.utils import triton_to_np_dtype
+
+    def as_input(name, array, datatype):
+        return triton.InferInput(name, array.shape, datatype).set_data_from_numpy(array, raw)
+
+    def infer(method, model, arguments):
+        tensors, parameters = translate(method, arguments)
+        inputs = [as_input(name, a, DATATYPES[a.dtype.kind]) for name, a in tensors.items()]
+        listed = [] if raw else client.get_model_metadata(model)["outputs"]
+        result = client.infer(
+            model,
+            inputs,
+            outputs=[triton.InferRequestedOutput(tensor["name"], False) for tensor in listed],
+            parameters=parameters,
+            timeout=60_000_000,
+            request_compression_algorithm="gzip" if raw else "deflate",
+        )
+        response = result.get_response()
+        assert all(("data" in output) != raw for output in response["outputs"])
+        outputs = {each["name"]: result.as_numpy(each["name"]) for each in response["outputs"]}
+        return as_results(response["model_version"], outputs)
+
+    def set_up_and_call(model):
+        metadata, config = client.get_model_metadata(model), client.get_model_config(model, "1")
+        inputs = []
+        for tensor, configured in zip(metadata["inputs"], config["input"], strict=True):
+            assert tensor["shape"] == [-1] * (config["max_batch_size"] > 0) + configured["dims"]
+            shape, datatype = [2 if s == -1 else s for s in tensor["shape"]], tensor["datatype"]
+            cell = b"light" if datatype == "BYTES" else 1
+            cells = np.full(shape, cell, triton_to_np_dtype(datatype))
+            inputs.append(as_input(tensor["name"], cells, datatype))
+        outputs = [triton.InferRequestedOutput(t["name"], raw) for t in config["output"]]
+        return client.async_infer(model, inputs, outputs=outputs).get_result().as_numpy("log_prob")
+
+    with triton.InferenceServerClient(address) as client:
+        answers = {name: infer(*call) for name, call in calls.items()}
+        ready = [client.is_model_ready(*model) for model in (["lm"], ["lm", "1"], ["nope"])]
+        answers["probes"] = [client.is_server_live(), client.is_server_ready(), *ready]
+        answers["server"] = client.get_server_metadata()["name"]
+        answers["set-up"] = {model: set_up_and_call(model).tolist() for model in MODELS}
+        index = client.get_model_repository_index()
+        answers["index"] = [[model["name"], model["version"], model["state"]] for model in index]
+        try:
+            client.infer("nope", [])
+        except triton.InferenceServerException as error:
+            answers["refusal"] = [error.status(), error.message()]
+    return answers
+
+
+async def with_kserve_http(address, calls, raw):
+    import kserve
+
+    async def infer(method, model, arguments):
+        tensors, parameters = translate(method, arguments)
+        inputs = []
+        for name, array in tensors.items():
+            inputs.append(kserve.InferInput(name, list(array.shape), DATATYPES[array.dtype.kind]))
+            inputs[-1].set_data_from_numpy(array, binary_data=raw)
+        parameters["binary_data_output"] = raw
+        request = kserve.InferRequest(model, inputs, parameters=parameters)
+        response = await client.infer(url, request, model_name=model)
+        # This client drops the response's version.
+        return as_results(1, {output.name: output.as_numpy() for output in response.outputs})
+
+    url = f"http://{address}"
+    async with kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2")) as client:
+        answers = {name: await infer(*call) for name, call in calls.items()}
+        probes = [await client.is_server_live(url), await client.is_server_ready(url)]
+        ready = [await client.is_model_ready(url, model) for model in ("lm", "lm:1", "nope")]
+        answers["probes"] = probes + ready
+    return answers
+
+
 async def with_kserve(address, calls, raw):
     import kserve
 
@@ -137,8 +212,10 @@ async def with_kserve(address, calls, raw):
 
 
 if __name__ == "__main__":
-    name, address, calls = *sys.argv[1:], json.load(sys.stdin)
-    if name == "triton":
-        print(json.dumps(with_triton(address, calls)))
+    library, transport, form, address = sys.argv[1:]
+    arguments = address, json.load(sys.stdin), form == "raw"
+    if library == "kserve":
+        found = asyncio.run((with_kserve if transport == "grpc" else with_kserve_http)(*arguments))
     else:
-        print(json.dumps(asyncio.run(with_kserve(address, calls, raw=name == "kserve-raw"))))
+        found = with_triton(*arguments[:2]) if transport == "grpc" else with_triton_http(*arguments)
+    print(json.dumps(found))

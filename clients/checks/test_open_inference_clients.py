@@ -6,13 +6,15 @@ import grpc
 import pytest
 from calls import CALLS, ENVIRONMENTS, HERE, answers_of, assert_as_in_python
 
-CLIENTS = ["triton", "kserve-raw", "kserve-typed"]
+CLIENTS = ["triton grpc raw", "kserve grpc raw", "kserve grpc typed"]
+CLIENTS += [f"{name} http {form}" for name in ("triton", "kserve") for form in ("raw", "typed")]
 
 
 @pytest.fixture(scope="module")
 def answers(server):
     program = ENVIRONMENTS / "peers/bin/python", "-I", HERE / "open_inference_caller.py"
-    return cache(lambda name: answers_of(*program, name, server.address))
+    addresses = {"grpc": server.address, "http": f"127.0.0.1:{server.http_port}"}
+    return cache(lambda name: answers_of(*program, *name.split(), addresses[name.split()[1]]))
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -27,7 +29,7 @@ def test_probes(answers, name):
 
 
 def test_metadata_chosen_outputs_and_refusals(answers):
-    found = answers("triton")
+    found = answers("triton grpc raw")
     metadata, chosen = found["metadata"], found["chosen"]
     assert (found["server"], metadata["platform"]) == ("probserve", "probserve_policy")
     assert metadata["inputs"][1] == {"name": "given", "datatype": "FP64", "shape": ["-1", "4"]}
@@ -36,7 +38,7 @@ def test_metadata_chosen_outputs_and_refusals(answers):
 
 
 def test_tritons_usual_set_up_code_runs(answers, client):
-    found = answers("triton")
+    found = answers("triton grpc raw")
     assert found["set-up"].keys() == {"lm", "iris", "policy", "gaussian"}
     assert found["set-up"]["lm"] == pytest.approx(
         client.score("lm", ["light"] * 2, "light").log_prob
@@ -50,6 +52,15 @@ def test_tritons_usual_set_up_code_runs(answers, client):
     ]
     assert config["parameters"]["methods"] == {"string_value": "score,sample"}
     assert config["model_transaction_policy"] == {}
+
+
+@pytest.mark.parametrize("form", ["raw", "typed"])
+def test_the_same_set_up_code_runs_over_http(answers, form):
+    found, wanted = answers(f"triton http {form}"), answers("triton grpc raw")
+    for name in ("server", "set-up", "index"):
+        assert found[name] == wanted[name]
+    status, message = found["refusal"]
+    assert (status, message.startswith("there is no model 'nope'")) == ("404", True)
 
 
 def test_only_the_servers_probes_need_no_token(guarded, folder):

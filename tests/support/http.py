@@ -118,8 +118,9 @@ class HttpClient:
             for token in data["tokens"]:
                 yield Token(**token, version=data["version"], seed=data["seed"])
 
-    def _post(self, model, method, **body):
-        reply = request(self._server, f"/v1/models/{model}/{method}", plain(body))
+    def _post(self, model, method, timeout=60, **body):
+        headers = {"Request-Timeout": str(timeout)}
+        reply = request(self._server, f"/v1/models/{model}/{method}", plain(body), headers)
         if reply.status != 200:
             error = reply.error
             code = grpc.StatusCode[error["status"]]

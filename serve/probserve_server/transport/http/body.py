@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
-from probserve_server.engine.memory import Account
 from probserve_server.errors import InvalidInput
 from probserve_server.transport.compression import check_encoding, inflate
-from probserve_server.transport.http.connection import READ_BYTES
+from probserve_server.transport.http.connection import FREE_BYTES
 
 if TYPE_CHECKING:
     from probserve_server.transport.http.exchange import Exchange
 
-# aiohttp stops reading at twice its buffer, and one read from the socket can bring 256 kB more.
-_UNASKED_BYTES = 2 * READ_BYTES + (256 << 10)
 _RETRY_SECONDS = 0.01
 
 
@@ -29,9 +26,8 @@ async def read_body(exchange: "Exchange", max_bytes: int) -> bytes | bytearray:
     size = request.content_length or 0
     _check_size(exchange, size, max_bytes)
     try:
-        if request.content.is_eof():
+        if 0 < size <= FREE_BYTES and request.content.is_eof():
             body: bytes | bytearray = request.content.read_nowait()
-            _check_size(exchange, len(body), max_bytes)
         else:
             body = await _receive(exchange, size, max_bytes)
     except (web.RequestPayloadError, HttpProcessingError):
@@ -56,6 +52,7 @@ async def _receive(exchange: "Exchange", announced: int, max_bytes: int) -> byte
         if not announced:
             await _reserve(exchange, len(piece))
         body += piece
+    exchange.connection.release_buffers()
     return body
 
 
@@ -68,20 +65,16 @@ async def _next_piece(exchange: "Exchange") -> bytes:
 
 
 async def _reserve(exchange: "Exchange", size: int) -> None:
-    """Waits for room. What the client sends meanwhile is charged to the transports' buffers."""
-    if exchange.try_to_hold(size):
-        return
-    ingress = exchange.connection.ingress
-    buffers, deadline = Account(ingress.buffers), monotonic() + ingress.stall_timeout
-    try:
-        has_buffers = buffers.take(_UNASKED_BYTES)
-        while has_buffers and monotonic() < deadline:
-            await asyncio.sleep(_RETRY_SECONDS)
-            if exchange.try_to_hold(size):
-                return
-        raise exchange.out_of_memory()
-    finally:
-        buffers.release(buffers.held)
+    """Waits for room. That is no use once some of the body has had to be dropped."""
+    connection = exchange.connection
+    deadline = monotonic() + connection.ingress.stall_timeout
+    while not (connection.is_discarding and not exchange.request.content.is_eof()):
+        if not size or exchange.try_to_hold(size):
+            return
+        if monotonic() >= deadline:
+            break
+        await asyncio.sleep(_RETRY_SECONDS)
+    raise exchange.out_of_memory()
 
 
 def _check_size(exchange: "Exchange", size: int, max_bytes: int) -> None:

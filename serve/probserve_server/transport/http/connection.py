@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-READ_BYTES = 64 << 10
+FREE_BYTES = 16 << 10
+"""So much of a request is read without being charged."""
+_READ_BYTES = 64 << 10
 _HEAD_BYTES = 64 << 10
 # Headers that came whole, with some of their body, take a few turns of the loop to be handed over.
 _HANDOVER_CHECKS = 3
@@ -38,17 +40,18 @@ class HttpConnection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
-            read_bufsize=READ_BYTES,
+            read_bufsize=_READ_BYTES,
             keepalive_timeout=_IDLE_SECONDS,
             lingering_time=server.ingress.stall_timeout,
         )
         self.server = server
         self.ingress = server.ingress
         self.account = Account(server.engine.admission.memory)
+        self._buffers = Account(self.ingress.buffers)
         self.retires = monotonic() + self.ingress.connection_lifetime()
         self.exchange: Exchange | None = None
         self.is_discarding = False
-        """Whether the rest of a refused request is being read, so that the client sees why."""
+        """Whether all that still comes is dropped. Closing at once could lose the refusal."""
         self.sent = 0
         self._received = 0
         self._answered = -1
@@ -65,15 +68,28 @@ class HttpConnection(web.RequestHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self.server.connections.discard(self)
+        self.release_buffers()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        """What a client sends before its body has room is charged to the transports' buffers."""
+        if self.is_discarding:
+            return
+        free = max(0, self._answered + FREE_BYTES - self._received)
         self._received += len(data)
+        is_asked_for = self.exchange and self.exchange.is_receiving
+        if len(data) > free and not is_asked_for and not self._buffers.take(len(data)):
+            data, self.is_discarding = data[:free], True
         super().data_received(data)
+
+    def release_buffers(self) -> None:
+        self._buffers.release(self._buffers.held)
 
     def end_exchange(self) -> None:
         self.exchange, self._answered = None, self._received
         self._transfer, self._oversized_checks = None, 0
+        if self._buffers.held:
+            self.release_buffers()
 
     @property
     def is_sending(self) -> bool:
@@ -94,7 +110,7 @@ class HttpConnection(web.RequestHandler):
         elif exchange and exchange.is_receiving:
             if self._has_stalled(self._received, now):
                 exchange.abort(self.ingress.stalled(reading=False))
-        elif not exchange and not self.is_discarding and self._received > self._answered:
+        elif not exchange and self._received > self._answered:
             self._check_head(now)
         else:
             self._transfer = None
@@ -135,7 +151,7 @@ class HttpConnection(web.RequestHandler):
             message = f"the request's headers hold more than {_HEAD_BYTES:,} bytes"
             self._turn_away(InvalidInput(message, reason="HEADERS_TOO_LARGE"))
         elif self._has_stalled(0, now):
-            if self._received:
+            if self._received and not self.is_discarding:
                 self._turn_away(self.ingress.stalled(reading=False))
             else:
                 self.force_close()
@@ -146,6 +162,6 @@ class HttpConnection(web.RequestHandler):
         self.server.count("unknown", status.value)
         head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
         head += f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-        self.is_discarding = True
+        self._answered = self._received
         self._socket.write(head.encode() + body)
         self.force_close()

@@ -168,7 +168,7 @@ class Exchange:
     def _decide_on_closing(self, response: web.StreamResponse) -> None:
         """A client that is told to close comes back by way of its load balancer."""
         connection = self.connection
-        connection.is_discarding = not self.request.content.is_eof()
+        connection.is_discarding |= not self.request.content.is_eof()
         if connection.is_discarding or self.server.is_leaving or self.started > connection.retires:
             response.force_close()
 

@@ -21,13 +21,13 @@ async def list_models(exchange: Exchange) -> web.StreamResponse:
     engine = exchange.server.engine
     models = descriptions.list_models(engine.catalog, engine.limits).models
     openai = {"object": "list", "data": [_as_openai(model) for model in models]}
-    return await exchange.send({"models": list(map(as_document, models)), **openai})
+    return exchange.respond({"models": list(map(as_document, models)), **openai})
 
 
 async def get_model(exchange: Exchange, model: str) -> web.StreamResponse:
     engine = exchange.server.engine
     found = descriptions.get_model(engine.catalog, engine.limits, model).model
-    return await exchange.send(as_document(found) | _as_openai(found))
+    return exchange.respond(as_document(found) | _as_openai(found))
 
 
 async def get_stats(exchange: Exchange) -> web.StreamResponse:
