@@ -1,6 +1,7 @@
 """Whatever callers send, the server takes in no more than its limits allow, and says why."""
 
 import base64
+import zlib
 from collections import Counter
 
 import grpc
@@ -11,7 +12,7 @@ from google.rpc import error_details_pb2, status_pb2
 from probserve import Client, Error
 from probserve.v1 import inference_pb2 as pb
 from probserve_server.server.config import DEMO
-from tests.support.http2 import MODEL_INFER, SERVICE, Peer
+from tests.support.http2 import MODEL_INFER, SERVICE, Peer, prefix
 from tests.support.memory import MIB, PeakMemory, wait_until_nothing_is_held
 from tests.support.server import Server, cli
 from tests.support.synthetic import Mixture
@@ -28,6 +29,7 @@ def running(tmp_path_factory):
     cli("import", "mixture", source, "--to", folder / "models/broad", "--columns", names)
     flags = ("--model", f"lm={DEMO / 'lm'}", "--max-total-bytes", BUDGET)
     with Server("--models", folder / "models", *flags) as started:
+        started.idle_bytes = started.resident_bytes()
         yield started
 
 
@@ -72,6 +74,7 @@ def test_a_burst_of_large_calls_stays_within_the_budget(bounded, connections):
         channel.close()
     assert 36 * len(request) > 3 * BUDGET
     assert memory.growth <= BUDGET
+    assert memory.peak <= bounded.idle_bytes + BUDGET  # What earlier bursts left counts too.
     assert codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}
     assert codes["OK"] > 0
 
@@ -161,3 +164,14 @@ def test_a_query_is_never_large(bounded):
     with Peer(bounded) as peer:
         response = peer.call("GetModel", b"\x78\x01" * MANY)
     assert status_of(response)[1].reason == "CALL_TOO_LARGE"
+
+
+def test_an_inflated_message_needs_the_room_of_a_plain_one(bounded):
+    rows = {"dtype": "DATA_TYPE_FLOAT64", "shape": [22_000, WIDTH], "data": bytes(176_000 * WIDTH)}
+    request = pb.ScoreRequest(model="nobody", values={"tensor": rows}).SerializeToString()
+    packed = zlib.compress(request, 1)
+    with Peer(bounded) as holder, Peer(bounded) as peer:
+        holder.write(holder.open("Score"), prefix(60 * MIB), end=False)
+        holder.ping()
+        response = peer.call("Score", packed, compressed=True, grpc_encoding="deflate")
+    assert status_of(response)[1].reason == "QUEUE_FULL"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from probserve_server.compute.allocator import return_freed_memory
 from probserve_server.engine.limits import Limits
 from probserve_server.engine.memory import Account, MemoryBudget
 from probserve_server.errors import QueueFull
@@ -57,7 +58,8 @@ class Admission:
         self.queues: dict[str, Load] = {}
         # The headroom is for the transports' buffers, and for the copies that are made while one
         # message is decoded or encoded.
-        self.memory = MemoryBudget(limits.max_total_bytes, limits.max_total_bytes * 3 // 8)
+        headroom = limits.max_total_bytes * 3 // 8
+        self.memory = MemoryBudget(limits.max_total_bytes, headroom, return_freed_memory)
 
     def fullness(self, queue: Load) -> float:
         """The used share of whichever limit is nearest. Any thread may ask."""

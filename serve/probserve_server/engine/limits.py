@@ -34,6 +34,11 @@ class Limits:
         """The most that one request may take as objects, beyond its data."""
         return max(self.max_total_bytes // 4, 16 << 20)
 
+    @property
+    def max_idle_block_bytes(self) -> int:
+        """The largest freed block that may stay resident. Nobody is charged for those."""
+        return max(self.max_total_bytes // 32, 2 << 20)
+
     def check_decoding(self, size: int) -> None:
         if size > (limit := self.max_decoding_bytes):
             problem = f"decoding the request would take {size:,} bytes or more"

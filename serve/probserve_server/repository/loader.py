@@ -1,15 +1,13 @@
 """Opening and freeing versions, one at a time, on a thread that no call ever waits for."""
 
 import asyncio
-import ctypes
-import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import TypeVar
 
 from probserve_server.bundle.manifest import Manifest
 from probserve_server.bundle.reading import Bundle, read_manifest
+from probserve_server.compute.allocator import return_memory
 from probserve_server.compute.devices import Device
 from probserve_server.errors import FileError
 from probserve_server.models.kinds import load_model, read_spec
@@ -68,10 +66,3 @@ class Loader:
             return read_manifest(candidate.folder) == loaded
         except FileError:
             return True
-
-
-def return_memory() -> None:
-    """Graphs are full of cycles, and glibc keeps what is freed unless it is asked not to."""
-    gc.collect()
-    with suppress(AttributeError, OSError):
-        ctypes.CDLL(None).malloc_trim(0)

@@ -9,9 +9,10 @@ from functools import partial
 from typing import Protocol
 
 from probserve_server.bundle.config import CONFIG
+from probserve_server.compute.allocator import return_memory
 from probserve_server.errors import Failure, Unavailable, as_failure
 from probserve_server.repository.catalog import Catalog, Failed, ModelEntry, Servable
-from probserve_server.repository.loader import Loader, return_memory
+from probserve_server.repository.loader import Loader
 from probserve_server.repository.plan import plan
 from probserve_server.repository.sources import Candidate, DownloadFailed
 from probserve_server.telemetry.metrics import Metrics

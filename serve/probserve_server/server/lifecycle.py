@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import uvloop
 
+from probserve_server.compute.allocator import keep_no_block_over
 from probserve_server.errors import FileError, as_failure
 from probserve_server.server.config import ServerConfig
 from probserve_server.server.wiring import Components
@@ -43,6 +44,7 @@ def run(
     config: ServerConfig, ops: OpsServer, cleanup: ExitStack, announce: Callable[[Started], None]
 ) -> None:
     """Serves until SIGTERM or SIGINT, then closes `cleanup` and ends the process."""
+    keep_no_block_over(config.limits.max_idle_block_bytes)
 
     async def serve() -> None:
         await _Server(config, Components(config, cleanup), ops, announce).run(cleanup)

@@ -47,11 +47,17 @@ def measure(message_type: Any, data: Data, limits: Limits) -> Iterator[None]:
 
 
 def parse(message_type: Any, data: Data) -> Any:
-    """For a message that is small, or has passed `measure`. Raises InvalidInput if malformed."""
+    """For a message that is small, or has passed `measure`. Raises InvalidInput if malformed.
+
+    A bytearray that parses is emptied, since reading a tensor from the message copies it again.
+    """
     try:
-        return message_type.FromString(data)
+        message = message_type.FromString(data)
     except DecodeError:
         raise _malformed(message_type) from None
+    if type(data) is bytearray:
+        data.clear()
+    return message
 
 
 def pieces(data: Data) -> Iterator[Data]:

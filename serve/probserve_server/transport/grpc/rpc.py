@@ -162,7 +162,7 @@ class Rpc(Stream):
                 self._deliver(data[PREFIX_BYTES:])
             else:
                 self.inbox = self.inbox or Inbox(self)
-                self.inbox.data += data
+                self.inbox.add(data)
                 self._read(self.inbox)
         except Exception as error:
             self.fail(as_failure(error))
