@@ -5,6 +5,7 @@ import zlib
 from probserve_server.errors import InvalidInput, Unimplemented
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_PIECE_BYTES = 4 << 10  # It inflates to 4 MiB at most.
 
 
 def check_encoding(encoding: str) -> None:
@@ -12,12 +13,19 @@ def check_encoding(encoding: str) -> None:
         raise Unimplemented(f"unknown compression {encoding[:40]!r}; expected gzip or deflate")
 
 
-def inflate(data: bytes | bytearray, encoding: str, max_bytes: int) -> bytes:
-    """It stops one byte past `max_bytes`, for the caller to refuse."""
+def inflate(data: bytes | bytearray, encoding: str, max_bytes: int) -> bytearray:
+    """It stops one byte past `max_bytes`, for the caller to refuse.
+
+    It goes piece by piece, since zlib holds what it makes in one call twice.
+    """
     check_encoding(encoding)
     inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
+    whole, start = bytearray(), 0
     try:
-        whole = inflater.decompress(data, max_bytes + 1)
+        while start < len(data) and len(whole) <= max_bytes and not inflater.unused_data:
+            piece = data[start : start + _PIECE_BYTES]
+            whole += inflater.decompress(piece, max_bytes + 1 - len(whole))
+            start += _PIECE_BYTES
     except zlib.error:
         raise InvalidInput(f"the request is not valid {encoding}") from None
     if len(whole) <= max_bytes and (not inflater.eof or inflater.unused_data):

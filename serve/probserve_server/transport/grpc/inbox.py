@@ -19,8 +19,8 @@ class Inbox:
     What the client sends unasked, which is at most one window, is charged to its connection's
     buffers instead.
 
-    A large message gets its whole buffer early on, and only its prefix stays in `data`. Buffers that
-    grew side by side would move again and again, and leave their old places resident.
+    A large message gets its whole buffer early on, and only its prefix stays in `data`. Buffers
+    that grew side by side would move again and again, and leave their old places resident.
     """
 
     def __init__(self, rpc: "Rpc") -> None:
@@ -115,7 +115,7 @@ class Inbox:
         self._rpc.check_size(size)
         return PREFIX_BYTES + size
 
-    def _inflate(self, message: bytearray) -> bytes:
+    def _inflate(self, message: bytearray) -> bytearray:
         encoding = self._rpc.head.encoding
         if encoding in ("", "identity"):
             raise InvalidInput("the request is compressed, but `grpc-encoding` does not say how")
