@@ -36,11 +36,11 @@ RUN pip install --no-deps --root /package . \
 
 FROM ${BASE} AS runtime
 LABEL org.opencontainers.image.title=probserve \
-      org.opencontainers.image.description="A gRPC server for trained probabilistic models"
+      org.opencontainers.image.description="A gRPC and HTTP server for trained probabilistic models"
 # /models holds the demo, until a repository is mounted over it.
 ENV PATH=/opt/probserve/bin:$PATH PROBSERVE_HOST=0.0.0.0 PROBSERVE_MODELS=/models HOME=/tmp
 USER 65532:65532
-EXPOSE 50051 9464
+EXPOSE 50051 8000 9464
 # Process 1 ignores a signal that it has no handler for. Every command has one for SIGINT.
 STOPSIGNAL SIGINT
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["python", "-c", \
@@ -48,7 +48,8 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["python", "-c", \
 ops = http.client.HTTPConnection('127.0.0.1', int(os.environ.get('PROBSERVE_OPS_PORT', 9464))); \
 ops.request('GET', '/readyz'); exit(ops.getresponse().status != 200)"]
 ENTRYPOINT ["probserve"]
-CMD ["serve"]
+# Not a variable: a command of the user's own, such as `serve --port 8000`, must open no other port.
+CMD ["serve", "--http-port", "8000"]
 
 # CUDA's libraries come from pip. The NVIDIA container runtime adds the driver's to the usual
 # folders; GKE mounts them at /usr/local/nvidia. Without a GPU, the server refuses to start.

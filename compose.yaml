@@ -1,10 +1,14 @@
-# `docker compose up`: the server on 50051, Prometheus on 9090 and Grafana on 3000, on loopback only.
+# `docker compose up`: gRPC on 50051, HTTP on 8000, Prometheus on 9090 and Grafana on 3000, on
+# loopback only.
 name: probserve
 services:
   probserve:
     build: .
     image: probserve:local
-    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
+    command: [serve]
+    environment:
+      PROBSERVE_HTTP_PORT: "8000"
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8000:8000", "127.0.0.1:9464:9464"]
     # Your repository, in place of the demo:
     # volumes: ["./models:/models:ro"]
     read_only: true

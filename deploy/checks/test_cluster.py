@@ -1,11 +1,13 @@
 """The image and the manifests on a real kubelet. Run by `deploy/test-cluster`."""
 
 import functools
+import http.client
 import json
 import os
 import socket
+import ssl
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import fsspec
 import grpc
@@ -89,6 +91,14 @@ def metric(pod, name):
         return sum(s.value for family in families for s in family.samples if s.name == name)
 
 
+def over_http(connection, path, body=None, **headers):
+    """The status and the JSON of the answer."""
+    with closing(connection):
+        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
 _INSPECTION = """
 import importlib.util, json, os, pathlib, struct, probserve_server
 def is_compiled(source):
@@ -148,6 +158,14 @@ class TestTheBase:
             assigned = client.responsibilities("iris", rows.values)
             np.testing.assert_allclose(assigned.log_prob, rows.log_prob)
             np.testing.assert_allclose(assigned.responsibilities.sum(axis=1), 1)
+
+    @pytest.mark.parametrize("host", [HOST, HEADLESS_HOST], ids=["Service", "headless"])
+    def test_http_gives_the_same_answer(self, host):
+        connection = http.client.HTTPConnection(host, 8000, timeout=30)
+        status, answer = over_http(connection, "/v1/models/iris/score", {"values": [FLOWER]})
+        assert status == 200, answer
+        with Client(SERVICE) as client:
+            np.testing.assert_allclose(answer["log_prob"], client.score("iris", FLOWER).log_prob)
 
     def test_the_container_is_unprivileged_and_compiled(self, cluster):
         found = cluster.kubectl("exec deployment/probserve -- python -c", _INSPECTION)
@@ -315,3 +333,8 @@ def test_tls_tokens_and_a_bucket(cluster, bucket, tmp_path):
     with Client(SERVICE, tls=tls) as stranger, pytest.raises(Error) as refusal:
         ask(stranger, "m")
     assert refusal.value.code is grpc.StatusCode.UNAUTHENTICATED
+
+    context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    for token, status in (("a-token-for-this-test-alone", 200), ("another", 401)):
+        connection = http.client.HTTPSConnection(HOST, 8000, timeout=30, context=context)
+        assert over_http(connection, "/v1/models/m", Authorization=f"Bearer {token}")[0] == status

@@ -16,6 +16,8 @@ MONITORING = ROOT / "deploy/monitoring"
 DASHBOARD = json.loads((K8S / "components/monitoring/dashboard.json").read_text())
 KUSTOMIZATIONS = [K8S / "base", K8S / "fit", *sorted(K8S.glob("overlays/*"))]
 COMPONENTS = sorted(folder.name for folder in K8S.glob("components/*"))
+PORTS = {"grpc": "port", "http": "http_port", "ops": "ops_port"}
+"""By its name in the manifests: each port's flag."""
 OPERATOR = "monitoring.coreos.com/v1"
 
 # `satisfies` refuses a key that the type lacks. `Plain` lets JSON's strings stand for enums.
@@ -86,6 +88,33 @@ def test_each_kustomization_is_strictly_valid(folder):
 def test_all_components_go_together_and_set_only_real_flags(everything):
     validate(everything)
     assert set(settings(everything)) <= {flag.envvar for flag in serve.params}
+
+
+def test_the_image_and_compose_publish_the_http_port_that_they_open():
+    lines = (ROOT / "Dockerfile").read_text().splitlines()
+    exposed, command = (
+        next(line.removeprefix(word) for line in lines if line.startswith(word))
+        for word in ("EXPOSE ", "CMD ")
+    )
+    flags = serve.make_context("serve", json.loads(command)[1:]).params
+    assert {flags[name] for name in PORTS.values()} == set(map(int, exposed.split()))
+    service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["probserve"]
+    assert "127.0.0.1:8000:" + service["environment"]["PROBSERVE_HTTP_PORT"] in service["ports"]
+
+
+@pytest.mark.parametrize(("folder", "scheme"), [("base", "http"), ("overlays/production", "https")])
+def test_both_services_and_the_policy_lead_to_the_ports_that_take_calls(folder, scheme):
+    objects = build(K8S / folder)
+    flags = {flag.name: settings(objects).get(flag.envvar, flag.default) for flag in serve.params}
+    (container,) = objects["Deployment", "probserve"]["spec"]["template"]["spec"]["containers"]
+    opened = {name: int(flags[flag]) for name, flag in PORTS.items()}
+    assert {port["name"]: port["containerPort"] for port in container["ports"]} == opened
+    for name in ("probserve", "probserve-headless"):
+        ports = objects["Service", name]["spec"]["ports"]
+        found = {port["targetPort"]: (port["port"], port["appProtocol"]) for port in ports}
+        assert (found["grpc"], found["http"]) == ((50051, "grpc"), (8000, scheme))
+    (rule,) = objects["NetworkPolicy", "probserve"]["spec"]["ingress"]
+    assert [port["port"] for port in rule["ports"]] == ["grpc", "http"]
 
 
 def test_validation_catches_a_misspelled_field(everything):

@@ -21,7 +21,7 @@ import yaml
 from deploy.checks.manifests import K8S, ROOT
 from probserve import Client, Error
 from probserve_server.server.config import DEMO
-from tests.support import synthetic
+from tests.support import http, synthetic
 from tests.support.server import Server, cli, free_ports, wait_for
 
 MONITORING = ROOT / "deploy/monitoring"
@@ -100,8 +100,9 @@ class Callers(threading.Thread):
 
     shifted = stopping = False
 
-    def __init__(self, client):
+    def __init__(self, client, server):
         super().__init__()
+        self._server = server
         self._client = client
         self._inputs = make_inputs(client)
 
@@ -116,6 +117,8 @@ class Callers(threading.Thread):
             client.sample("arm", batch["arm"])
             with contextlib.suppress(Error):
                 client.score("iris", "no row")
+            for row in ([6.1, 2.9, 4.7, 1.6], [6.1]):
+                http.request(self._server, "/v1/models/iris/score", {"values": [row]})
             time.sleep(0.2)
 
 
@@ -145,7 +148,7 @@ def server(models):
 @pytest.fixture(scope="module")
 def callers(server):
     with Client(server.address, timeout=60) as client:
-        (thread := Callers(client)).start()
+        (thread := Callers(client, server)).start()
         yield thread
         thread.stopping = True
         thread.join()
@@ -186,6 +189,17 @@ def test_every_query_of_the_dashboard_returns_data(prometheus):
     (on_a_gpu,) = (query for query in queries if GPU_ONLY in query)
     empty = [query for query in queries if not prometheus.has_data(expand(query))]
     assert empty in ([], [on_a_gpu])
+
+
+def test_the_http_panels_show_the_route_and_each_status(prometheus):
+    def shown(title, label):
+        (panel,) = (panel for panel in DASHBOARD["panels"] if panel["title"] == title)
+        series = prometheus.query(expand(panel["targets"][0]["expr"]))
+        return {labels[label] for labels, value in series if value > 0}
+
+    assert shown("Responses by status", "status") == {"200", "400"}
+    for title in ("Responses by route", "p99 by route"):
+        assert shown(title, "route") == {"/v1/models/{model}/score"}
 
 
 def test_the_model_variable_lists_the_models(prometheus, models):

@@ -16,6 +16,11 @@ def rate(name: str, by: str, only: str = "") -> str:
     return f"sum by ({by}) (rate(probserve_{name}{{{MODEL}{only}}}[$__rate_interval]))"
 
 
+def http_rate(name: str, by: str) -> str:
+    """These series have no `model`, since a request can be refused before it names one."""
+    return f"sum by ({by}) (rate(probserve_http_{name}{{{SERVER}}}[$__rate_interval]))"
+
+
 def quantile(share: float, histogram: str) -> str:
     return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', f'{CALL}, le')})"
 
@@ -47,6 +52,17 @@ LATENCY = [
           {CALL_NAME: quantile(0.99, "request_seconds")}),
     graph("p99 of the wait", "s", "From a call's arrival to its first step.",
           {CALL_NAME: quantile(0.99, "queue_seconds")}),
+]  # fmt: skip
+
+HTTP = [
+    graph("Responses by route", "reqps", "Of all models. Calls among them also count above.",
+          {"{{route}}": http_rate("responses_total", "route")}),
+    graph("Responses by status", "reqps",
+          "429 is a full queue, 401 a wrong token, and 499 a caller that left.",
+          {"{{status}}": http_rate("responses_total", "status")}),
+    graph("p99 by route", "s", "From a request's headers to its end, so with a slow caller's time.",
+          {"{{route}}":
+           f"histogram_quantile(0.99, {http_rate('response_seconds_bucket', 'route, le')})"}),
 ]  # fmt: skip
 
 QUEUES = [
@@ -162,6 +178,7 @@ DASHBOARD = {
         {
             "Traffic": [TRAFFIC],
             "Latency": [LATENCY],
+            "HTTP": [HTTP],
             "Saturation": [QUEUES, PROCESSES],
             "Versions": [VERSIONS, AGES],
             "Drift": [LANGUAGE_MODELS, MIXTURES, POLICIES],

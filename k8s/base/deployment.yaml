@@ -50,10 +50,12 @@ spec:
           ports:
             - name: grpc
               containerPort: 50051
+            - name: http
+              containerPort: 8000
             - name: ops
               containerPort: 9464
-          # All three use the plain HTTP port, so TLS changes none of them. Only readiness waits
-          # for models: a restart would not help one that is slow, absent or broken.
+          # All three use the ops port, so TLS changes none of them. Only readiness waits for
+          # models: a restart would not help one that is slow, absent or broken.
           startupProbe:
             httpGet: {path: /livez, port: ops}
             periodSeconds: 2

@@ -13,6 +13,7 @@ configMapGenerator:
   # Any flag of `probserve serve`. A change here rolls the pods.
   - name: probserve-settings
     literals:
+      - PROBSERVE_HTTP_PORT=8000
       # Every connection ages out during the delay, so that no client meets a refusal.
       - PROBSERVE_MAX_CONNECTION_AGE=10
       # Together, these two must leave a few seconds of terminationGracePeriodSeconds.

@@ -16,3 +16,4 @@ spec:
               probserve-client: "true"
       ports:
         - port: grpc
+        - port: http

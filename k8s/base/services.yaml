@@ -13,6 +13,10 @@ spec:
       port: 50051
       targetPort: grpc
       appProtocol: grpc
+    - name: http
+      port: 8000
+      targetPort: http
+      appProtocol: http
 ---
 # An address for each ready replica. The shipped clients spread their calls over all of them.
 apiVersion: v1
@@ -30,6 +34,10 @@ spec:
       port: 50051
       targetPort: grpc
       appProtocol: grpc
+    - name: http
+      port: 8000
+      targetPort: http
+      appProtocol: http
     - name: ops
       port: 9464
       targetPort: ops

@@ -1,5 +1,5 @@
 # TLS and bearer tokens, from the Secrets probserve-tls and probserve-tokens, which you make.
-# The server follows changes to both without a restart.
+# They apply to gRPC and HTTP alike, and the server follows changes to them without a restart.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configMapGenerator:
@@ -11,3 +11,4 @@ configMapGenerator:
       - PROBSERVE_TOKENS=/secrets/tokens/tokens
 patches:
   - path: deployment.yaml
+  - path: services.yaml
