@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import bursts, fitting, large, mixtures, reading, serving
+from benchmarks import bursts, fitting, in_process, large, mixtures, reading, serving
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
@@ -14,6 +14,7 @@ from benchmarks.workloads import write_small_models
 PARTS = {
     "serving": serving.run,
     "mixtures": mixtures.run,
+    "in-process": in_process.run,
     "large": large.run,
     "fitting": fitting.run,
     "reading": reading.run,

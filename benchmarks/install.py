@@ -10,6 +10,7 @@ PEERS = {
     "triton": ["nvidia-pytriton==0.7.0", "numpy==1.26.4"],
     "kserve": ["kserve==0.21.0", "uvloop"],
     "mlserver": ["mlserver==1.7.1", "uvloop==0.21.0"],
+    "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0"],
 }
 
 
