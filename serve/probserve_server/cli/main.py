@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from typing import TextIO
 
 import click
 
@@ -42,6 +43,14 @@ class _Group(click.Group):
             raise _refusal(f"{where}{error.strerror or error}") from None
 
 
+class _StderrHandler(logging.StreamHandler[TextIO]):
+    """Writes to whatever `sys.stderr` is by then, so that a line goes above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
+
+
 def _refusal(message: str) -> click.ClickException:
     """A message may list choices on indented lines. Any other control character is a user's."""
     return click.ClickException("\n  ".join(map(escaped, message.split("\n  "))))
@@ -61,7 +70,7 @@ def main() -> None:
     """Serve trained probabilistic models over gRPC, and call them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    handler = logging.StreamHandler()
+    handler = _StderrHandler()
     handler.setFormatter(TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("probserve_server").setLevel(logging.INFO)

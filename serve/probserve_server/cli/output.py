@@ -5,12 +5,14 @@ import json
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from probserve_server.escapes import CONTROLS, escaped
+from probserve_server.progress import QUICK_SECONDS, Show, progress
 
 format_option = click.option(
     "--format",
@@ -40,6 +42,14 @@ class Records:
         self._format = format_name or ("table" if sys.stdout.isatty() else "csv")
         self._widths: list[int] = []
         self._started = False
+        self._count = 0
+        self._show: Show = lambda done, remark: None
+
+    @contextmanager
+    def counting(self, label: str, total: int | None = None) -> Iterator[None]:
+        """Shows how many have been printed, unless they go to a terminal and so show themselves."""
+        with progress(label, total, not sys.stdout.isatty(), QUICK_SECONDS) as self._show:
+            yield
 
     def write(self, columns: Mapping[str, Any]) -> None:
         """Each column is an array or a list, with one entry per record. None leaves one out."""
@@ -50,6 +60,8 @@ class Records:
         rows = list(zip(*lists, strict=True))
         header = [] if self._started else [tuple(present)]
         self._started = True
+        self._count += len(rows)
+        self._show(self._count, f"{self._count:,} rows")
         if self._format == "jsonl":
             for row in rows:
                 print(_json_line(dict(zip(present, map(_json_cell, row), strict=True))))

@@ -38,12 +38,15 @@ def responsibilities(
     if "responsibilities" not in version.methods:
         raise Unsupported(f"{model} is of kind {version.kind}; only a mixture has responsibilities")
     records = Records(format_name)
-    for batch in read_batches(file, reading, version.values):
-        with batch.naming_lines():
-            result = client.responsibilities(model, batch.rows, impute=impute)
-        columns = {"component": result.component, "log_prob": result.log_prob}
-        columns |= {f"p_{index}": share for index, share in enumerate(result.responsibilities.T)}
-        if impute:
-            filled = row_columns("value", version.values, result.imputed)
-            columns |= {f"imputed_{name}": cells for name, cells in filled.items()}
-        records.write(columns)
+    with records.counting("Assigning"):
+        for batch in read_batches(file, reading, version.values):
+            with batch.naming_lines():
+                result = client.responsibilities(model, batch.rows, impute=impute)
+            columns = {"component": result.component, "log_prob": result.log_prob}
+            columns |= {
+                f"p_{index}": share for index, share in enumerate(result.responsibilities.T)
+            }
+            if impute:
+                filled = row_columns("value", version.values, result.imputed)
+                columns |= {f"imputed_{name}": cells for name, cells in filled.items()}
+            records.write(columns)

@@ -60,20 +60,17 @@ def sample(
         else 1 + version.values.width // 128
     )
     draws = max(1, _CALL_SIZE // size)
+    batches = _batches(version, file, reading, prompt, most_rows=max(1, draws // n))
     records, done = Records(format_name), 0
-    for batch in _batches(version, file, reading, prompt, most_rows=max(1, draws // n)):
-        for first in range(0, n, draws):
-            with batch.naming_lines():
-                result = client.sample(
-                    model,
-                    batch.rows if batch.lines else None,
-                    n=min(draws, n - first),
-                    row_offset=done,
-                    draw_offset=first,
-                    **options,
-                )
-            records.write(_columns(version, result))
-        done += len(batch.rows)
+    with records.counting("Drawing", None if file else n):
+        for batch in batches:
+            given = batch.rows if batch.lines else None
+            for first in range(0, n, draws):
+                piece = {"n": min(draws, n - first), "row_offset": done, "draw_offset": first}
+                with batch.naming_lines():
+                    result = client.sample(model, given, **options | piece)
+                records.write(_columns(version, result))
+            done += len(batch.rows)
 
 
 def _batches(

@@ -48,25 +48,26 @@ def score(
     model, version = served_version(client, model)
     records = Records(format_name)
     total, tokens, marked = 0.0, 0, None
-    for batch, values, conditions in _calls(version, file, given, reading):
-        with batch.naming_lines():
-            result = client.score(model, values, conditions, end=False if no_end else None)
-        lengths = [len(ids) for ids in result.token_ids or ()]
-        marked = marked or (_first_marked(batch) if lengths else None)
-        records.write(
-            {
-                "log_prob": result.log_prob,
-                "tokens": lengths or None,
-                "unknown": result.unknown and [int(flags.sum()) for flags in result.unknown],
-                "perplexity": result.perplexity,
-                "component": result.component,
-                "tail_prob": result.tail_prob,
-                "entropy": result.entropy,
-                "state_value": result.state_value,
-                "text": values if lengths else None,
-            }
-        )
-        total, tokens = total + result.log_prob.sum(), tokens + sum(lengths)
+    with records.counting("Scoring"):
+        for batch, values, conditions in _calls(version, file, given, reading):
+            with batch.naming_lines():
+                result = client.score(model, values, conditions, end=False if no_end else None)
+            lengths = [len(ids) for ids in result.token_ids or ()]
+            marked = marked or (_first_marked(batch) if lengths else None)
+            records.write(
+                {
+                    "log_prob": result.log_prob,
+                    "tokens": lengths or None,
+                    "unknown": result.unknown and [int(flags.sum()) for flags in result.unknown],
+                    "perplexity": result.perplexity,
+                    "component": result.component,
+                    "tail_prob": result.tail_prob,
+                    "entropy": result.entropy,
+                    "state_value": result.state_value,
+                    "text": values if lengths else None,
+                }
+            )
+            total, tokens = total + result.log_prob.sum(), tokens + sum(lengths)
     if tokens:
         note(f"perplexity {math.exp(min(-total / tokens, 700)):.6g} over {tokens:,} tokens")
     if marked:

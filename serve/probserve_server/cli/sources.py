@@ -40,7 +40,10 @@ def _local_root(location: str | None) -> Path | None:
     if any(
         (folder / layout.MANIFEST).exists() for folder in (root, *layout.versions(root).values())
     ):
-        raise FileError(f"{root} is one model, not a repository; serve it with --model NAME={root}")
+        raise FileError(
+            f"{root} is one model, not a repository; give the folder that holds the models, "
+            f"or serve it with --model NAME={root}"
+        )
     return root
 
 

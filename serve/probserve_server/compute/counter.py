@@ -42,9 +42,11 @@ class RequestCounter:
             def grow() -> Tensor:
                 return tf.size(table.assign(tf.pad(table, [[0, 1]])))
 
-            self._add = graph.program([slots, calls], {"calls": section.execute(add)})
-            self._grow = graph.program([], {"size": section.execute(grow)})
-            self._read = graph.program([], {"table": section.execute(table.read_value)})
+            # All are made before any program is, since each changes the variable's operation.
+            added, grown, read = map(section.execute, (add, grow, table.read_value))
+            self._add = graph.program([slots, calls], {"calls": added})
+            self._grow = graph.program([], {"size": grown})
+            self._read = graph.program([], {"table": read})
 
     def register(self, model: str, method: str) -> int:
         """The slot of a model's method. It outlives the model's versions, so counts only rise."""

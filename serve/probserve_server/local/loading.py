@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from probserve_server.bundle import layout
 from probserve_server.compute.cores import usable_cores
 from probserve_server.engine.limits import Limits
-from probserve_server.errors import InvalidField, NotFound
+from probserve_server.errors import FileError, InvalidField, NotFound
 from probserve_server.importers.detect import model_folder
 from probserve_server.importers.sources.checkpoint import is_checkpoint
 from probserve_server.local import host
@@ -42,8 +42,7 @@ def load(
     path, choice = _split(Path(source).expanduser())
     name, repository = _place(path)
     with loading(name, progress), ExitStack() as cleanup:
-        if not (path.exists() or is_checkpoint(path) or Path(f"{path}.zip").exists()):
-            raise NotFound(f"{path} does not exist")
+        _check_source(path)
         folder = model_folder(path, lambda: cleanup.enter_context(temporary_folder()))
         named = LocalRepository(None, {name: folder.absolute()}).scan()
         catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
@@ -86,6 +85,17 @@ def _split(path: Path) -> tuple[Path, str]:
     if name and not path.exists() and path.with_name(name).is_dir():
         return path.with_name(name), colon + choice
     return path, ""
+
+
+def _check_source(path: Path) -> None:
+    if is_checkpoint(path) or Path(f"{path}.zip").exists():
+        return
+    if not path.exists():
+        raise NotFound(f"{path} does not exist")
+    if (path / layout.MANIFEST).exists() or not path.is_dir() or layout.versions(path):
+        return
+    if models := sorted({found.parts[-3] for found in path.glob(f"*/[1-9]*/{layout.MANIFEST}")}):
+        raise FileError(f"{path} is a repository; load one of its models: {', '.join(models[:20])}")
 
 
 def _place(path: Path) -> tuple[str, Path]:

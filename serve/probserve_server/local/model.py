@@ -29,7 +29,7 @@ from probserve_server.local.calls import as_call, as_fields, as_tokens
 from probserve_server.local.errors import as_error
 from probserve_server.local.stepping import NO_LIMITS, Stepper
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Outputs
-from probserve_server.progress import progress
+from probserve_server.progress import QUICK_SECONDS, progress
 from probserve_server.repository.catalog import Catalog
 from probserve_server.transport.codecs import descriptions
 
@@ -140,7 +140,8 @@ class LocalModel:
         if (slicer := self._slicer(method, arguments)) is None:
             return as_fields(self._answer(method, arguments, deadline))
         results: Fields = {}
-        with progress(f"{self.name}: {method}", slicer.outputs, self._shows_progress) as show:
+        label = f"{self.name}: {method}"
+        with progress(label, slicer.outputs, self._shows_progress, QUICK_SECONDS) as show:
             for piece in self._pieces(slicer):
                 try:
                     outputs = self._answer(method, piece.arguments, deadline)
