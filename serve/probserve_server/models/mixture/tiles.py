@@ -45,7 +45,8 @@ class Tiles:
             count = graph.input(np.int64)
             block = compiled(functools.partial(_score_block, mixture, tile))(cells, count)
             self._of_block = _programs(graph, [cells, count], block)
-            sizes = [tile // 8, tile, _SHORT_BLOCK_TILES * tile, _BLOCK_TILES * tile]
+            # One row is the commonest call, and is a third quicker with no padding.
+            sizes = [1, tile, _SHORT_BLOCK_TILES * tile, _BLOCK_TILES * tile]
         else:
             sizes = [math.ceil(tile / 4**shrink) for shrink in range(4)]
         self._sizes = Buckets(sizes)
