@@ -106,6 +106,14 @@ def test_a_path_gives_the_bundle_that_import_does(tmp_path, kind, source, flags,
     assert found.model_dump(exclude={"provenance"}) == wanted.model_dump(exclude={"provenance"})
 
 
+@pytest.mark.slow
+def test_the_manuals_example_fills_the_gap(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (cases.ROOT / "docs/in-process.md").read_text(encoding="utf-8")
+    exec(page.partition("```python\n")[2].partition("```")[0], {})
+    assert 11 < float(capsys.readouterr().out) < 15  # The range of the wines' alcohol.
+
+
 class OwnMixture(GaussianMixture):
     pass
 

@@ -14,20 +14,21 @@ from probserve_server.transport.codecs import native
 
 def as_call(method: str, model: str, arguments: Arguments) -> Call:
     """Arrays go as they are. Text and tables are read just as a server would read them."""
-    arrays, others = {}, {}
-    for name, value in arguments.items():
-        if type(value) is np.ndarray:
-            arrays[name] = _as_sent(value)
-        elif name in ("values", "given"):
-            others[name] = value
-        else:
-            arrays[name] = value
-    call = Call(model, method)
+    call = Call(model, method, options=dict(arguments))
+    if "mask" in arguments:
+        call.options["mask"] = _as_sent(arguments["mask"])
+    others = {}
+    for field in ("values", "given"):
+        if type(rows := call.options.pop(field, None)) is np.ndarray:
+            setattr(call, field, _as_sent(rows))
+        elif rows is not None:
+            others[field] = rows
     if others:
         message = _encoding.encode_arguments(method, model, others)
-        call, _ = native.read_call(method, message, NO_LIMITS)
-    call.values, call.given = arrays.pop("values", call.values), arrays.pop("given", call.given)
-    call.options = arrays
+        read, _ = native.read_call(method, message, NO_LIMITS)
+        call.table_rows = read.table_rows
+        for field in others:
+            setattr(call, field, getattr(read, field))
     return call
 
 

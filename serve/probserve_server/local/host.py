@@ -44,11 +44,10 @@ def claim_process() -> None:
     """Before a model is loaded."""
     global _loaded_in
     _loaded_in = _loaded_in or os.getpid()
-    refuse_if_forked()
 
 
 def is_forked() -> bool:
-    return _loaded_in != os.getpid()
+    return _loaded_in not in (None, os.getpid())
 
 
 def refuse_if_forked() -> None:

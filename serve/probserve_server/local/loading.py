@@ -11,7 +11,6 @@ from probserve_server.compute.cores import usable_cores
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import FileError, InvalidField, NotFound
 from probserve_server.importers.detect import model_folder
-from probserve_server.importers.sources.checkpoint import is_checkpoint
 from probserve_server.local import host
 from probserve_server.local.errors import in_python_terms
 from probserve_server.progress import working
@@ -42,9 +41,7 @@ def load(
     path, choice = _split(Path(source).expanduser())
     name, repository = _place(path)
     with loading(name, progress), ExitStack() as cleanup:
-        _check_source(path)
-        folder = model_folder(path, lambda: cleanup.enter_context(temporary_folder()))
-        named = LocalRepository(None, {name: folder.absolute()}).scan()
+        named = LocalRepository(None, {name: _folder(path, cleanup)}).scan()
         catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
 
         from probserve_server.local.model import LocalModel
@@ -60,7 +57,7 @@ def load(
 @contextmanager
 def loading(name: str, shows_progress: bool = True) -> Iterator[None]:
     """Around whatever loads a model."""
-    host.claim_process()
+    host.refuse_if_forked()
     with in_python_terms(), working(f"Loading {name}", shows_progress), host.borrowed_settings():
         yield
 
@@ -70,6 +67,7 @@ def open_catalog(
 ) -> "OnDemandCatalog":
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise InvalidField("threads", f"got {threads!r}; expected a whole number from 1 to 1024")
+    host.claim_process()
 
     from probserve_server.compute.devices import choose_device
     from probserve_server.repository.loader import Loader
@@ -87,15 +85,17 @@ def _split(path: Path) -> tuple[Path, str]:
     return path, ""
 
 
-def _check_source(path: Path) -> None:
-    if is_checkpoint(path) or Path(f"{path}.zip").exists():
-        return
-    if not path.exists():
-        raise NotFound(f"{path} does not exist")
-    if (path / layout.MANIFEST).exists() or not path.is_dir() or layout.versions(path):
-        return
-    if models := sorted({found.parts[-3] for found in path.glob(f"*/[1-9]*/{layout.MANIFEST}")}):
-        raise FileError(f"{path} is a repository; load one of its models: {', '.join(models[:20])}")
+def _folder(path: Path, cleanup: ExitStack) -> Path:
+    try:
+        return model_folder(path, lambda: cleanup.enter_context(temporary_folder())).absolute()
+    except FileError as error:
+        if str(error).startswith(f"{path} does not exist"):
+            raise NotFound(str(error)) from None
+        if models := {found.parts[-3] for found in path.glob(f"*/[1-9]*/{layout.MANIFEST}")}:
+            names = ", ".join(sorted(models)[:20])
+            hint = f"if it is a repository, load one of its models: {names}"
+            raise FileError(f"{error}; {hint}") from None
+        raise
 
 
 def _place(path: Path) -> tuple[str, Path]:

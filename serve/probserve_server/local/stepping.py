@@ -120,11 +120,10 @@ class Stepper:
 
     def close(self) -> None:
         """Waits for a step that is under way. No other starts afterwards."""
-        parts, self._parts = self._parts, None
+        self._parts = None
         with self._turn:
             self._release_abandoned()
             self._idle.clear()
-        del parts
 
     def _start(self, request: Request) -> _Lane:
         self._release_abandoned()
