@@ -66,9 +66,9 @@ def sample(
         for batch in batches:
             given = batch.rows if batch.lines else None
             for first in range(0, n, draws):
-                piece = {"n": min(draws, n - first), "row_offset": done, "draw_offset": first}
+                options |= {"n": min(draws, n - first), "row_offset": done, "draw_offset": first}
                 with batch.naming_lines():
-                    result = client.sample(model, given, **options | piece)
+                    result = client.sample(model, given, **options)
                 records.write(_columns(version, result))
             done += len(batch.rows)
 
