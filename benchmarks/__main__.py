@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import bursts, fitting, json_calls, large, mixtures, reading, serving
+from benchmarks import bursts, fitting, in_process, json_calls, large, mixtures, reading, serving
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
@@ -15,6 +15,7 @@ PARTS = {
     "serving": serving.run,
     "json": json_calls.run,
     "mixtures": mixtures.run,
+    "in-process": in_process.run,
     "large": large.run,
     "fitting": fitting.run,
     "reading": reading.run,
