@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probserve_server.bundle import layout
+from probserve_server.compute.allocator import return_memory
 from probserve_server.compute.cores import usable_cores
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import FileError, InvalidField, NotFound
@@ -45,7 +46,6 @@ def load(
         catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
 
         from probserve_server.local.model import LocalModel
-        from probserve_server.repository.loader import return_memory
 
         def free() -> None:
             catalog.close()

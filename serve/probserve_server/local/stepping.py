@@ -61,7 +61,7 @@ class _InPlace(Executor):
         return future
 
 
-class _Lane:
+class _InlineEngine:
     """An engine, and the callbacks that an event loop would run for it."""
 
     def __init__(self, catalog: Catalog, servable: Servable, counter: RequestCounter) -> None:
@@ -89,7 +89,7 @@ class Stepper:
     def __init__(self, catalog: Catalog, servable: Servable) -> None:
         counter = RequestCounter(servable.device.threads)
         self._parts: tuple[Catalog, Servable, RequestCounter] | None = catalog, servable, counter
-        self._idle = [_Lane(*self._parts)]
+        self._idle = [_InlineEngine(*self._parts)]
         self._abandoned: list[Request] = []
         self._turn = threading.RLock()
         self._next_in_line = threading.Lock()
@@ -101,9 +101,9 @@ class Stepper:
         """
         request = _Request(call, deadline)
         try:
-            lane = self._in_turn(self._start, request)
-            while lane.due:
-                self._in_turn(lane.step)
+            engine = self._in_turn(self._start, request)
+            while engine.due:
+                self._in_turn(engine.step)
                 while request.progress:
                     yield request.progress.pop(0)
         except BaseException:
@@ -111,7 +111,7 @@ class Stepper:
             self._abandoned.append(request)
             raise
         if self._parts is not None:
-            self._idle.append(lane)
+            self._idle.append(engine)
         if isinstance(outcome := request.outcome, Failure):
             del request.outcome  # Its traceback leads back here.
             raise outcome
@@ -125,13 +125,13 @@ class Stepper:
             self._release_abandoned()
             self._idle.clear()
 
-    def _start(self, request: Request) -> _Lane:
+    def _start(self, request: Request) -> _InlineEngine:
         self._release_abandoned()
         if (parts := self._parts) is None:
             raise Closed
-        lane = self._idle.pop() if self._idle else _Lane(*parts)
-        lane.submit(request)
-        return lane
+        engine = self._idle.pop() if self._idle else _InlineEngine(*parts)
+        engine.submit(request)
+        return engine
 
     def _release_abandoned(self) -> None:
         while self._abandoned:
