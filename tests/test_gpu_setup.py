@@ -21,6 +21,7 @@ from probserve_server.fit import replicas
 from probserve_server.models.calls import SAMPLE, Call
 from probserve_server.models.kinds import load_model
 from probserve_server.server.config import DEMO
+from probserve_server.server.lifecycle import Ports
 from tests.support.gpus import AsIfGpu, fake_machine
 from tests.support.server import cli, wait_for
 
@@ -151,6 +152,8 @@ def test_a_server_on_the_cpu_leaves_the_gpus_alone(monkeypatch, choices, visible
 def test_a_device_for_a_model_that_is_not_there_is_pointed_out(caplog):
     config = SimpleNamespace(host="127.0.0.1", devices=("cpu", "lm=gpu", "irsi=gpu"))
     announce(
-        config, False, SimpleNamespace(port=1, ops_port=2, models=["iris", "lm"], is_ready=True)
+        config,
+        False,
+        SimpleNamespace(ports=Ports(1, None, 2), models=["iris", "lm"], is_ready=True),
     )
     assert caplog.messages == ["--device irsi=gpu has no effect so far: no model 'irsi' is serving"]

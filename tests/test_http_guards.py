@@ -204,6 +204,14 @@ def test_what_is_not_http_is_refused_and_not_logged(guarded, data):
         assert outcome(http.read_reply(peer)) == (400, "INVALID_INPUT")
 
 
+def test_a_bad_chunk_that_comes_late_is_not_taken_for_a_stall(guarded):
+    start = http.head(SCORE, None, Transfer_Encoding="chunked", Expect="100-continue", **TOKEN)
+    with http.open_socket(guarded, start) as peer:
+        assert peer.recv(100).startswith(b"HTTP/1.1 100")
+        peer.sendall(b"zz\r\n")
+        assert outcome(http.read_reply(peer)) == (400, "INVALID_INPUT")
+
+
 def test_a_caller_that_stops_reading_loses_its_answer_and_can_tell(guarded):
     stalled = guarded.metric("probserve_stalled_rpcs_total")
     with http.start_call(guarded, SAMPLE, {"n": 100_000}, 4096, **TOKEN) as peer:

@@ -123,6 +123,22 @@ def test_errors_are_a_servers(local, client, small_pieces, name, method, rows, o
         assert found.message == wanted.message
 
 
+def test_a_long_column_is_refused_however_its_name_is_spelled(local, small_pieces):
+    error = refusal(local["pets"].score, {"species": ["cat"] * 14, "Weight": np.ones(21)})
+    assert "has shape [14]; expected [21]" in error.message
+
+
+@pytest.mark.parametrize("options", [{"device": None}, {"threads": 0}, {"threads": "2"}])
+def test_a_bad_setting_is_an_error_of_ours(options):
+    assert next(iter(options)) in refusal(load, DEMO / "iris", **options).message
+
+
+def test_a_bad_path_is_an_error_of_ours(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "too long" in refusal(load, "x" * 300).message
+    assert "is empty" in refusal(publish, "model.json", "").message
+
+
 def test_an_unknown_option_is_a_type_error(local):
     with pytest.raises(TypeError, match="sed"):
         local["pets"].sample(sed=1)

@@ -27,6 +27,8 @@ def _fill_repository(models, sources):
         models / "pets",
         *names,
     )
+    names = ("--columns", "weight,sold", "--labels", "sold=true,false,unknown")
+    cli("import", "mixture", sources / "m.json", "--to", models / "sales", *names)
     (sources / "shelter.csv").write_text("name,weight,species\nTom,1.5,cat\nRex,2.5,dog\n")
     cli("import", "table", sources / "shelter.csv", "--to", models / "shelter", "--key", "name")
     np.savez(sources / "states.npz", state=np.arange(12.0).reshape(3, 4) / 10)

@@ -1,5 +1,6 @@
 """The TypeScript client: packed, installed in another project, type-checked there, and run."""
 
+import json
 import os
 import re
 import shutil
@@ -51,3 +52,11 @@ def test_its_own_tests(project, server, guarded, folder):
     print(run("node", "client.test.js", cwd=project, env=os.environ | settings))
     # Each of its five long calls must have been dropped by the server, not only by the client.
     wait_for(lambda: dropped("Canceled") + dropped("DeadlineExceeded") == 5)
+
+
+def test_booleans_are_labels_whatever_their_codes(project, server, client):
+    weights = [1.5, 2.0, 2.5]
+    call = ("score", "sales", {"values": {"sold": [True, False, None], "weight": weights}})
+    output = run("node", "caller.js", server.address, stdin=json.dumps({"a": call}), cwd=project)
+    wanted = client.score("sales", {"sold": ["true", "false", ""], "weight": weights})
+    assert json.loads(output)["a"]["log_prob"] == wanted.log_prob.tolist()

@@ -203,7 +203,10 @@ class Dispatcher:
 
     def _checked(self, timeout: float | None) -> float:
         """The call's timeout, or else the client's. One of them is set."""
-        return checked_timeout((self._timeout or 0.0) if timeout is None else timeout)
+        seconds = checked_timeout((self._timeout or 0.0) if timeout is None else timeout)
+        if not seconds:  # gRPC would round it up to a millisecond, in which a call can succeed.
+            raise _errors.expired()
+        return seconds
 
     def _trace_metadata(self) -> Metadata:
         context = self._traceparent() if self._traceparent else None

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from probserve import tensors
-from probserve._rows import Columns, Plain, TableRows, Texts, TokenIds
+from probserve._rows import Columns, Flags, Plain, TableRows, Texts, TokenIds
 from probserve.v1.data_pb2 import Payload
 
 
@@ -27,6 +28,7 @@ def write(payload: Payload, rows: Plain) -> None:
                 column.labels.rows.extend(cells)
             else:
                 tensors.write(column.tensor, cells)
+                column.flags = isinstance(cells, Flags)
     else:
         chosen: Any = payload.table_rows
         chosen.table, chosen.array = rows.table, rows.array
@@ -44,10 +46,14 @@ def read(payload: Payload) -> Plain:
         case "token_ids":
             return TokenIds(row.ids[:] for row in payload.token_ids.rows)
         case "columns":
-            cells = [
-                (c.name, Texts(c.labels.rows) if c.HasField("labels") else tensors.read(c.tensor))
-                for c in payload.columns.columns
-            ]
+            cells = [(column.name, _read_cells(column)) for column in payload.columns.columns]
             return Columns(cells, payload.columns.ordered)
     chosen = payload.table_rows
     return TableRows(chosen.table, chosen.array, chosen.indices[:], chosen.keys[:])
+
+
+def _read_cells(column: Any) -> NDArray[Any] | Texts:
+    if column.HasField("labels"):
+        return Texts(column.labels.rows)
+    cells = tensors.read(column.tensor)
+    return cells.view(Flags) if column.flags else cells

@@ -32,6 +32,10 @@ class TokenIds(list[list[int]]):
     """One sequence of ids per row."""
 
 
+class Flags(np.ndarray[Any, Any]):
+    """A column of true, false and missing cells, as 1, 0 and NaN."""
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """A table by column. If `ordered`, a model without column names may take it by position."""
@@ -62,8 +66,8 @@ def read(field: str, rows: Any) -> Plain:
         return _read_columns(field, rows.items(), ordered=False)
     if (names := _column_names(rows)) is not None:
         return _read_columns(field, ((name, rows[name]) for name in names), ordered=True)
-    if _is_named_row(rows):
-        return _read_columns(field, rows.items(), ordered=True)
+    if (names := _cell_names(rows)) and not all(isinstance(cell, str) for cell in rows):
+        return _read_columns(field, zip(names, rows, strict=True), ordered=True)
     if isinstance(rows, bytes | bytearray | memoryview | set | frozenset):
         raise invalid(
             f"{field}: got {type(rows).__name__}; expected text or numbers, in order", field
@@ -111,12 +115,15 @@ def _column_names(rows: Any) -> Any:
     return getattr(rows, attribute) if hasattr(type(rows), attribute) else None
 
 
-def _is_named_row(rows: Any) -> bool:
-    """Whether it is a pandas Series such as `frame.iloc[0]`, and not a column of texts."""
-    if not (hasattr(rows, "items") and hasattr(rows, "index")):
-        return False
-    named = all(isinstance(name, str) for name in rows.index)
-    return named and not all(isinstance(cell, str) for cell in rows)
+def _cell_names(row: Any) -> tuple[str, ...]:
+    """Those of a named tuple, or of a pandas Series such as `frame.iloc[0]`; else none."""
+    if isinstance(row, tuple):
+        names = getattr(row, "_fields", ())
+        # `itertuples` writes `_1` in place of a name that is no identifier.
+        return () if any(name.startswith("_") for name in names) else names
+    if hasattr(row, "items") and hasattr(row, "index"):
+        return tuple(row.index) if all(isinstance(name, str) for name in row.index) else ()
+    return ()
 
 
 def _is_array(rows: Any) -> bool:
@@ -129,9 +136,9 @@ def _read_sequence(field: str, rows: list[Any]) -> Plain:
     if rows and all(isinstance(row, str) for row in rows):
         return Texts(rows)
     if rows and all(isinstance(row, Mapping) for row in rows):
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = ((name, [row.get(name) for row in rows]) for name in names)
-        return _read_columns(field, columns, ordered=False)
+        return _read_mappings(field, rows)
+    if rows and _cell_names(rows[0]):
+        return _read_named_rows(field, rows)
     if not _is_ragged(rows):
         return numbers(field, rows)
     found = TokenIds()
@@ -141,6 +148,24 @@ def _read_sequence(field: str, rows: list[Any]) -> Plain:
             raise _ragged_error(field, rows)
         found.append(ids.tolist())
     return found
+
+
+def _read_mappings(field: str, rows: list[Any]) -> Columns:
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = ((name, [row.get(name) for row in rows]) for name in names)
+    return _read_columns(field, columns, ordered=False)
+
+
+def _read_named_rows(field: str, rows: list[Any]) -> Plain:
+    """They have an order only if all have the same names in the same places."""
+    names = [_cell_names(row) for row in rows]
+    if not all(names):
+        return numbers(field, rows)
+    if len(set(names)) == 1:
+        columns = zip(names[0], map(list, zip(*rows, strict=True)), strict=True)
+        return _read_columns(field, columns, ordered=True)
+    pairs = zip(names, rows, strict=True)
+    return _read_mappings(field, [dict(zip(*pair, strict=True)) for pair in pairs])
 
 
 def _is_ragged(rows: list[Any]) -> bool:
@@ -168,7 +193,21 @@ def _read_column(field: str, name: Any, cells: Any) -> NDArray[Any] | Texts:
     array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
     if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
         return Texts("" if _is_missing(cell) else str(cell) for cell in array)
-    return numbers(field, array, f" column {name!r}")
+    try:
+        found = numbers(field, array, f" column {name!r}")
+    except Error:
+        if array.ndim > 1 or any(isinstance(cell, int | float) and cell == cell for cell in array):
+            raise
+        # Such as dates. The server refuses this stand-in only if the model reads the column.
+        return Texts(f"<{type(cell).__name__}>" for cell in array)
+    return found.view(Flags) if _holds_flags(array) else found
+
+
+def _holds_flags(array: NDArray[Any]) -> bool:
+    """Whether its cells are objects, and true or false wherever they are present."""
+    if array.dtype.kind != "O":
+        return False
+    return all(isinstance(cell, bool | np.bool_) or _is_missing(cell) for cell in array.flat)
 
 
 def _read_table_rows(field: str, rows: TableRows) -> TableRows:

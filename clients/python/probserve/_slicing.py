@@ -161,7 +161,9 @@ def _array(array: Any, width: int) -> _Field:
 def _columns(name: str, table: Columns, shape: RowShape) -> _Field:
     cells = table.cells
     names = {column.name for column in shape.columns}
-    used = [column for column in cells if column[0] in names] or cells
+    used = [column for column in cells if column[0] in names]
+    if not used or len(dict(used)) < len(names):  # Any other might be one, spelled another way.
+        used = cells
     rows = len(used[0][1]) if used else 0
     for column, found in used:
         if len(found) != rows:

@@ -82,7 +82,8 @@ function column(
   const items = isList(cells) ? Array.from(cells) : [cells];
   if (!items.some((cell) => typeof cell === "string")) {
     const value = writeTensor(field, items, `${field} column '${name}'`);
-    return { name, cells: { case: "tensor", value } };
+    const flags = items.every((cell) => typeof (cell ?? true) === "boolean" || Number.isNaN(cell));
+    return { name, cells: { case: "tensor", value }, flags };
   }
   const rows = items.map((cell) => (Number.isNaN(cell) ? "" : String(cell ?? "")));
   return { name, cells: { case: "labels", value: { rows } } };

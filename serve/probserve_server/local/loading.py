@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,9 @@ def load(
         threads: For computing; by default, the usable cores.
         progress: Whether long work shows its progress, when standard error is a terminal.
     """
-    path, choice = _split(Path(source).expanduser())
-    name, repository = _place(path)
+    with in_python_terms():
+        path, choice = _split(Path(source).expanduser())
+        name, repository = _place(path)
     with loading(name, progress), ExitStack() as cleanup:
         named = LocalRepository(None, {name: _folder(path, cleanup)}).scan()
         catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
@@ -65,7 +67,7 @@ def loading(name: str, shows_progress: bool = True) -> Iterator[None]:
 def open_catalog(
     repository: Repository, named: Mapping[str, Listing], device: str, threads: int | None
 ) -> "OnDemandCatalog":
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= int(threads) <= 1024):
         raise InvalidField("threads", f"got {threads!r}; expected a whole number from 1 to 1024")
     host.claim_process()
 
@@ -73,7 +75,7 @@ def open_catalog(
     from probserve_server.repository.loader import Loader
     from probserve_server.repository.on_demand import OnDemandCatalog
 
-    chosen = choose_device(device, threads or usable_cores())
+    chosen = choose_device(str(device), int(threads or usable_cores()))
     return OnDemandCatalog(Loader(repository, lambda _: chosen, Limits.max_bundle_bytes), named)
 
 

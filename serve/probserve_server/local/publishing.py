@@ -56,6 +56,8 @@ def publish(
 
 
 def _destination(to: str | os.PathLike[str]) -> Path:
+    if not os.fspath(to):
+        raise InvalidField("to", "is empty; expected a model's folder, as in models/NAME")
     if "://" in os.fspath(to):
         raise InvalidField("to", f"got {to}; expected a folder on a disk, to be copied afterwards")
     writing.check_destination(folder := Path(to).expanduser())

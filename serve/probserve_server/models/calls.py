@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 SCORE = "score"
@@ -22,6 +23,10 @@ class Texts(list[str]):
 
 class TokenIds(list[list[int]]):
     """One sequence of ids per row."""
+
+
+class Flags(np.ndarray[Any, Any]):
+    """A column of true, false and missing cells, as 1, 0 and NaN."""
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17probserve/v1/data.proto\x12\x0cprobserve.v1\"]\n\x06Tensor\x12%\n\x05\x64type\x18\x01 \x01(\x0e\x32\x16.probserve.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0f\n\x07numbers\x18\x04 \x03(\x01\"\x15\n\x05Texts\x12\x0c\n\x04rows\x18\x01 \x03(\t\"H\n\x08TokenIds\x12(\n\x04rows\x18\x01 \x03(\x0b\x32\x1a.probserve.v1.TokenIds.Row\x1a\x12\n\x03Row\x12\x0b\n\x03ids\x18\x01 \x03(\x03\"\xb9\x01\n\x07\x43olumns\x12-\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1c.probserve.v1.Columns.Column\x12\x0f\n\x07ordered\x18\x02 \x01(\x08\x1an\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06tensor\x18\x02 \x01(\x0b\x32\x14.probserve.v1.TensorH\x00\x12%\n\x06labels\x18\x03 \x01(\x0b\x32\x13.probserve.v1.TextsH\x00\x42\x07\n\x05\x63\x65lls\"H\n\tTableRows\x12\r\n\x05table\x18\x01 \x01(\t\x12\r\n\x05\x61rray\x18\x02 \x01(\t\x12\x0f\n\x07indices\x18\x03 \x03(\x03\x12\x0c\n\x04keys\x18\x04 \x03(\t\"\xe5\x01\n\x07Payload\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.probserve.v1.TensorH\x00\x12$\n\x05texts\x18\x02 \x01(\x0b\x32\x13.probserve.v1.TextsH\x00\x12+\n\ttoken_ids\x18\x03 \x01(\x0b\x32\x16.probserve.v1.TokenIdsH\x00\x12(\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x15.probserve.v1.ColumnsH\x00\x12-\n\ntable_rows\x18\x05 \x01(\x0b\x32\x17.probserve.v1.TableRowsH\x00\x42\x06\n\x04\x66orm*\x91\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x03\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17probserve/v1/data.proto\x12\x0cprobserve.v1\"]\n\x06Tensor\x12%\n\x05\x64type\x18\x01 \x01(\x0e\x32\x16.probserve.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0f\n\x07numbers\x18\x04 \x03(\x01\"\x15\n\x05Texts\x12\x0c\n\x04rows\x18\x01 \x03(\t\"H\n\x08TokenIds\x12(\n\x04rows\x18\x01 \x03(\x0b\x32\x1a.probserve.v1.TokenIds.Row\x1a\x12\n\x03Row\x12\x0b\n\x03ids\x18\x01 \x03(\x03\"\xc8\x01\n\x07\x43olumns\x12-\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1c.probserve.v1.Columns.Column\x12\x0f\n\x07ordered\x18\x02 \x01(\x08\x1a}\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06tensor\x18\x02 \x01(\x0b\x32\x14.probserve.v1.TensorH\x00\x12%\n\x06labels\x18\x03 \x01(\x0b\x32\x13.probserve.v1.TextsH\x00\x12\r\n\x05\x66lags\x18\x04 \x01(\x08\x42\x07\n\x05\x63\x65lls\"H\n\tTableRows\x12\r\n\x05table\x18\x01 \x01(\t\x12\r\n\x05\x61rray\x18\x02 \x01(\t\x12\x0f\n\x07indices\x18\x03 \x03(\x03\x12\x0c\n\x04keys\x18\x04 \x03(\t\"\xe5\x01\n\x07Payload\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.probserve.v1.TensorH\x00\x12$\n\x05texts\x18\x02 \x01(\x0b\x32\x13.probserve.v1.TextsH\x00\x12+\n\ttoken_ids\x18\x03 \x01(\x0b\x32\x16.probserve.v1.TokenIdsH\x00\x12(\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x15.probserve.v1.ColumnsH\x00\x12-\n\ntable_rows\x18\x05 \x01(\x0b\x32\x17.probserve.v1.TableRowsH\x00\x42\x06\n\x04\x66orm*\x91\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x03\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'probserve.v1.data_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_DATATYPE']._serialized_start=728
-  _globals['_DATATYPE']._serialized_end=873
+  _globals['_DATATYPE']._serialized_start=743
+  _globals['_DATATYPE']._serialized_end=888
   _globals['_TENSOR']._serialized_start=41
   _globals['_TENSOR']._serialized_end=134
   _globals['_TEXTS']._serialized_start=136
@@ -32,11 +32,11 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TOKENIDS_ROW']._serialized_start=213
   _globals['_TOKENIDS_ROW']._serialized_end=231
   _globals['_COLUMNS']._serialized_start=234
-  _globals['_COLUMNS']._serialized_end=419
+  _globals['_COLUMNS']._serialized_end=434
   _globals['_COLUMNS_COLUMN']._serialized_start=309
-  _globals['_COLUMNS_COLUMN']._serialized_end=419
-  _globals['_TABLEROWS']._serialized_start=421
-  _globals['_TABLEROWS']._serialized_end=493
-  _globals['_PAYLOAD']._serialized_start=496
-  _globals['_PAYLOAD']._serialized_end=725
+  _globals['_COLUMNS_COLUMN']._serialized_end=434
+  _globals['_TABLEROWS']._serialized_start=436
+  _globals['_TABLEROWS']._serialized_end=508
+  _globals['_PAYLOAD']._serialized_start=511
+  _globals['_PAYLOAD']._serialized_end=740
 # @@protoc_insertion_point(module_scope)

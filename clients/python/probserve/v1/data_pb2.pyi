@@ -53,14 +53,16 @@ class TokenIds(_message.Message):
 class Columns(_message.Message):
     __slots__ = ("columns", "ordered")
     class Column(_message.Message):
-        __slots__ = ("name", "tensor", "labels")
+        __slots__ = ("name", "tensor", "labels", "flags")
         NAME_FIELD_NUMBER: _ClassVar[int]
         TENSOR_FIELD_NUMBER: _ClassVar[int]
         LABELS_FIELD_NUMBER: _ClassVar[int]
+        FLAGS_FIELD_NUMBER: _ClassVar[int]
         name: str
         tensor: Tensor
         labels: Texts
-        def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Texts, _Mapping]] = ...) -> None: ...
+        flags: bool
+        def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Texts, _Mapping]] = ..., flags: bool = ...) -> None: ...
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ORDERED_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Columns.Column]

@@ -7,8 +7,10 @@ import numpy as np
 from probserve_server.errors import InvalidField
 from probserve_server.models import inputs, names
 from probserve_server.models.base import ColumnShape
-from probserve_server.models.calls import Array, Columns, Payload, Texts
+from probserve_server.models.calls import Array, Columns, Flags, Payload, Texts
 from probserve_server.models.mixture.spec import MixtureSpec
+
+_FLAGS: dict[Any, bool] = {0: False, 1: True}
 
 
 class CellReader:
@@ -75,10 +77,13 @@ class CellReader:
         if not isinstance(cells, Texts) and not _holds_labels(cells, column):
             return cells
         sent = cells if isinstance(cells, Texts) else cells.tolist()
+        if isinstance(cells, Flags):
+            sent = [_FLAGS.get(cell, cell) for cell in sent]
         codes: dict[Any, float | None] = {"": np.nan}
         for row, cell in enumerate(sent):
             if cell not in codes and cell == cell:
-                label = cell if isinstance(cell, str) else _spelling(cells[row], column)
+                is_number = not isinstance(cell, str | bool)
+                label = _spelling(cells[row] if is_number else cell, column)
                 if (code := column.code(label)) is None:
                     problem = f"row {row}, column {column.name!r} is {cell!r:.80}"
                     raise InvalidField(field, f"{problem}; {column.expected}", row)
@@ -88,12 +93,13 @@ class CellReader:
 
 def _holds_labels(cells: Array, column: ColumnShape) -> bool:
     """Otherwise its numbers are real, or codes."""
-    is_flag = cells.dtype == bool and any(column.code(w) is not None for w in ("true", "false"))
-    return cells.ndim == 1 and (column.has_numbers or is_flag)
+    are_flags = cells.dtype == bool or isinstance(cells, Flags)
+    name_labels = are_flags and any(column.code(word) is not None for word in ("true", "false"))
+    return cells.ndim == 1 and (column.has_numbers or name_labels)
 
 
-def _spelling(number: Any, column: ColumnShape) -> str:
+def _spelling(cell: Any, column: ColumnShape) -> str:
     """As a file would have it, so that the label is the same whichever way it came."""
-    if isinstance(number, np.bool_):
-        return str(int(number) if column.has_numbers else number)
-    return str(number).removesuffix(".0")
+    if isinstance(cell, bool) and column.has_numbers:
+        return str(int(cell))
+    return cell if isinstance(cell, str) else str(cell).removesuffix(".0")

@@ -12,6 +12,7 @@ from probserve_server.models.calls import (
     Array,
     Call,
     Columns,
+    Flags,
     Outputs,
     Payload,
     TableRows,
@@ -113,4 +114,5 @@ class _Reader:
     def _column(self, field: str, column: data_pb2.Columns.Column) -> Array | Texts:
         if column.HasField("labels"):
             return Texts(self.rows(column.labels.rows))
-        return self.tensor(field, column.tensor, f"the tensor of column {column.name[:130]!r}")
+        cells = self.tensor(field, column.tensor, f"the tensor of column {column.name[:130]!r}")
+        return cells.view(Flags) if column.flags else cells

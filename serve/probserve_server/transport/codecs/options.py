@@ -31,6 +31,11 @@ _RANGES = {
 _EXACT_INTEGERS = 2**53
 
 
+def is_known(name: str) -> bool:
+    """Whether some method takes it."""
+    return name in _FIELDS or name in (*PAYLOADS[SCORE], "stream")
+
+
 def tensor_axes(option: str) -> int:
     """The axes of an option that can differ by row; 0 for any other."""
     field = _FIELDS.get(option)

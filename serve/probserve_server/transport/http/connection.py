@@ -108,7 +108,10 @@ class HttpConnection(web.RequestHandler):
                 self.ingress.stalled(reading=True)
                 self.drop()
         elif exchange and exchange.is_receiving:
-            if self._has_stalled(self._received, now):
+            if self._messages and not exchange.request.content.is_eof():
+                # aiohttp queues a fault in the body as the next request, and lets this one wait.
+                exchange.abort(InvalidInput("the request's body is not valid HTTP/1.1"))
+            elif self._has_stalled(self._received, now):
                 exchange.abort(self.ingress.stalled(reading=False))
         elif not exchange and self._received > self._answered:
             self._check_head(now)
@@ -125,7 +128,9 @@ class HttpConnection(web.RequestHandler):
         """Bytes that are not HTTP. They may hold a token, so they are not logged or sent back."""
         if not isinstance(exc, HttpProcessingError):
             return super().handle_error(request, status, exc, message)
-        failure = InvalidInput("the request is not valid HTTP/1.1, or has a line of over 8 kB")
+        failure = InvalidInput(
+            "the request is not valid HTTP/1.1, or has over 128 headers or a line of over 8 kB"
+        )
         self.server.count("unknown", status)
         response = web.Response(
             body=dumps(errors.document(failure)), status=status, content_type="application/json"

@@ -105,6 +105,8 @@ class StreamingCall(HttpCall):
 async def plain(method: str, exchange: Exchange, model: str) -> web.StreamResponse:
     engine = exchange.server.engine
     try:
+        if exchange.request.query_string:
+            calls.refuse_in_query(exchange.request.query)
         body = await read_body(exchange, exchange.connection.ingress.max_request_bytes)
         if len(body) > parsing.SMALL_BYTES:
             await _in_turns(parsing.measure(body, engine.limits))

@@ -1,5 +1,6 @@
 """The body of a plain JSON request as a call."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from probserve_server.engine.limits import Limits
@@ -28,6 +29,13 @@ def read_call(model: str, method: str, body: dict[str, Any], limits: Limits) -> 
     for name, value in members.items():
         call.options[name] = _read_option(call, name, value, limits)
     return call
+
+
+def refuse_in_query(names: Iterable[str]) -> None:
+    """An option there would be lost without a word. Other names may be a gateway's."""
+    for name in names:
+        if options.is_known(name):
+            raise InvalidField(name, "is in the URL's query; expected it in the JSON body")
 
 
 def _read_option(call: Call, name: str, value: Any, limits: Limits) -> Any:

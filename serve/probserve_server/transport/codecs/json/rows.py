@@ -11,7 +11,7 @@ import numpy as np
 
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField
-from probserve_server.models.calls import Array, Columns, Payload, Texts, TokenIds
+from probserve_server.models.calls import Array, Columns, Flags, Payload, Texts, TokenIds
 from probserve_server.transport.codecs.json.parsing import VALUE_BYTES, shown
 
 _NUMERIC = frozenset({float, int, bool, NoneType})
@@ -82,9 +82,13 @@ def _read_columns(field: str, columns: dict[str, list[Any]]) -> Columns:
 def _read_column(field: str, name: str, cells: list[Any]) -> Array | Texts:
     forms = set(map(type, cells))
     if not forms <= _SCALAR:
+        if forms <= {list, dict, NoneType}:  # Refused later, and only if the model reads them.
+            return Texts("" if cell is None else f"<{shown(cell)}>" for cell in cells)
         row = next(row for row, cell in enumerate(cells) if type(cell) not in _SCALAR)
         problem = f"row {row}, column {name[:130]!r} is {shown(cells[row])}"
         raise InvalidField(field, f"{problem}; expected a number, a label or null", row)
+    if forms == {bool, NoneType}:
+        return _numbers(cells, forms).view(Flags)
     if str in forms or (bool in forms and len(forms) > 1):
         return _labels(cells)
     array = _numbers(cells, forms)
