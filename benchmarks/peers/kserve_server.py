@@ -21,7 +21,7 @@ class Model(kserve.Model):
         for name, array in self._predict(payload.inputs[0].as_numpy()).items():
             outputs.append(kserve.InferOutput(name, list(array.shape), from_np_dtype(array.dtype)))
             outputs[-1].set_data_from_numpy(array, binary_data=raw)
-        return kserve.InferResponse(payload.id, self.name, outputs, use_binary_outputs=raw)
+        return kserve.InferResponse(payload.id or "", self.name, outputs, use_binary_outputs=raw)
 
 
 if __name__ == "__main__":
