@@ -349,6 +349,10 @@ class Subclassed(keras.Model):
         return x
 
 
+def flattened_late(layer):
+    return sequence(layer, layers.Flatten(), layers.Dense(3), shape=(3, 3))
+
+
 @pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
 @pytest.mark.parametrize(
     ("model", "flags", "cause"),
@@ -365,6 +369,8 @@ class Subclassed(keras.Model):
         (lambda: sequence(layers.Dense(3, "tanh"), layers.Rescaling(2)), "", "tanh-squashed"),
         (lambda: sequence(layers.Dense(3, "sigmoid")), "", "ends in sigmoid"),
         (lambda: sequence(layers.Dense(3), shape=(2, 2)), "", "needs a Flatten"),
+        (lambda: flattened_late(layers.Normalization(1, name="n")), "", "Flatten before 'n'"),
+        (lambda: flattened_late(layers.BatchNormalization(name="n")), "", "Flatten before 'n'"),
         (lambda: branches(layers.Add()), "", "Add, with several inputs"),
         (lambda: branches(list), "", "not clear, among a (2), b (2)"),
         (lambda: branches(list), "--layers c", "the outputs are a; b"),

@@ -133,9 +133,19 @@ def _input_width(graph: Graph, steps: list[Step]) -> int:
         raise FileError("the model has an output that passes through no dense layer")
     settings = graph.routes[0][0].settings
     shape = settings.get("batch_shape") or settings.get("batch_input_shape")
-    if shape and None not in shape[1:] and math.prod(shape[1:]) != first.inputs:
-        raise FileError(f"an input of shape {shape[1:]} needs a Flatten before {first.name!r}")
+    if shape and None not in shape[1:]:
+        _check_flattened(shape[1:], [*takewhile(lambda step: step is not first, steps), first])
     return first.inputs
+
+
+def _check_flattened(shape: list[int], steps: list[Step]) -> None:
+    """A layer that works along one axis of several has no counterpart for a flat row."""
+    width = math.prod(shape)
+    for step in steps:
+        if (isinstance(step, Dense) and step.inputs != width) or (
+            isinstance(step, Scaling) and step.columns not in (1, width)
+        ):
+            raise FileError(f"an input of shape {shape} needs a Flatten before {step.name!r}")
 
 
 def _leading_statistics(graph: Graph, routes: list[list[Step]], width: int) -> Statistics | None:

@@ -41,6 +41,11 @@ class Scaling:
     def factor(self) -> Array:
         return np.asarray(np.divide(self.gain, self.divisor, dtype=np.float64))
 
+    @property
+    def columns(self) -> int:
+        """1 if it treats all columns alike."""
+        return np.broadcast(self.centre, self.divisor, self.gain, self.shift).size
+
     def tensor(self, width: int) -> Array:
         parts = (self.centre, self.divisor, self.gain, self.shift)
         return np.array([np.broadcast_to(part, width) for part in parts], stored_type(self.dtype))

@@ -106,9 +106,12 @@ class Exchange:
         self._decide_on_closing(response)
         return response
 
-    async def send(self, document: Any) -> web.StreamResponse:
-        """A large document becomes text only as fast as its caller reads it."""
-        if (cells := writing.cells(document)) <= _WHOLE_CELLS:
+    async def send(self, document: Any, cells: int = 0) -> web.StreamResponse:
+        """A large document becomes text only as fast as its caller reads it.
+
+        `cells` is about how many numbers it holds, if that is known without walking it.
+        """
+        if (cells := cells or writing.cells(document)) <= _WHOLE_CELLS:
             return self.respond(document)
         return await self.send_pieces(writing.pieces(document), held_bytes=8 * cells)
 

@@ -148,7 +148,9 @@ async def infer(exchange: Exchange, model: str, version: str = "") -> web.Stream
         document, tensors = rest.write_response(wanted, outputs)
     except Failure as failure:
         raise engine.refusal(name, method, failure) from None
-    return await (_send_binary(exchange, document, tensors) if tensors else exchange.send(document))
+    if tensors:
+        return await _send_binary(exchange, document, tensors)
+    return await exchange.send(document, writing.cells(outputs) + len(wanted.id) // 8)
 
 
 async def _send_binary(
