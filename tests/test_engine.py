@@ -472,6 +472,28 @@ def test_like_calls_of_different_callers_are_one_job_and_each_is_counted(bench):
         assert bench.metric(name, model="m", method=SCORE) == 3
 
 
+@pytest.mark.parametrize(
+    ("lingering", "batches"),
+    [((0, 0, 0), ["a", "b", "c"]), ((2, 2, 2), ["abc"]), ((1, 9, 0), ["ab", "c"])],
+)
+def test_a_group_waits_for_later_turns_no_longer_than_any_of_its_calls_allows(
+    make_bench, lingering, batches
+):
+    bench = make_bench(inline=True)
+    for letter, turns in zip("abc", lingering, strict=True):
+        bench.submit(letter, linger_turns=turns)
+        bench.loop.callbacks.popleft()()
+    assert bench.batches == batches
+
+
+def test_a_lingering_call_holds_up_no_other_and_runs_if_none_joins_it(make_bench):
+    bench = make_bench(inline=True)
+    bench.submit("a", steps=2)
+    late = bench.submit("b", linger_turns=4)
+    bench.start()
+    assert (bench.batches, late.outcome) == (["a", "a", "b"], "B")
+
+
 def test_grouped_samples_have_the_seeds_and_draws_of_the_same_calls_alone(bench):
     seeds = {"a": 7, "b": 0, "c": 2**64 - 1}
     grouped = [bench.submit(letter, method=SAMPLE, seed=seed) for letter, seed in seeds.items()]

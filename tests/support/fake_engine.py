@@ -235,13 +235,14 @@ class Bench:
         deadline=math.inf,
         size=100,
         stream=False,
+        linger_turns=0,
         **options,
     ):
         """One letter can be grouped with others, unless it has an option that states a cost."""
         values = np.array([[ord(letter)] for letter in letters])
         call = Call(model, method, values, options=options, size=size, stream=stream)
         self.requests.append(request := Probe(call, account or self.account, deadline))
-        self.engine.submit([request])
+        self.engine.submit([request], linger_turns)
         return request
 
     def cancel(self, request):

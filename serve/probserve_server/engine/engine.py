@@ -43,6 +43,7 @@ class Engine:
         self._retiring: dict[Scheduler, Callable[[], object]] = {}
         self._groups: dict[Hashable, list[Request]] = {}
         self._grouped = 0
+        self._turns_to_wait = 0
         self._awake: dict[Scheduler, None] = {}
         self._step_is_due = False
         self._shed = Counter[str]()
@@ -51,9 +52,14 @@ class Engine:
     def is_idle(self) -> bool:
         return not (self._groups or any(queue.calls for queue in self.admission.queues.values()))
 
-    def submit(self, requests: Iterable[Request]) -> None:
-        """Takes calls. One that is refused may be rejected before this returns."""
+    def submit(self, requests: Iterable[Request], linger_turns: int = 0) -> None:
+        """Takes calls. One that is refused may be rejected before this returns.
+
+        A call that can be grouped waits at most `linger_turns` turns of the loop for others.
+        """
         now, groups = self._loop.clock(), self._groups
+        if not groups or linger_turns < self._turns_to_wait:
+            self._turns_to_wait = linger_turns
         for request in requests:
             request.arrived = now
             if not self.accepting:
@@ -147,7 +153,10 @@ class Engine:
     def _step(self) -> None:
         """One turn: what has arrived is admitted, and each version with work starts a step."""
         try:
-            self._start_groups()
+            if self._turns_to_wait:
+                self._turns_to_wait -= 1
+            else:
+                self._start_groups()
             awake, self._awake = self._awake, {}
             for scheduler in awake:
                 scheduler.step()

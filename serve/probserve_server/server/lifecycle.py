@@ -26,6 +26,9 @@ _log = logging.getLogger(__name__)
 
 # How long a thread may keep Python's lock from another. The default, 5 ms, is ten policy calls.
 _SWITCH_SECONDS = 0.0005
+# New objects between collections. Calls in flight pass the default of 700 on every batch, and
+# collecting them took a tenth of the time of a JSON call.
+_COLLECTION_THRESHOLD = 10_000
 # A long --poll spares a bucket, and is no reason to honour a revoked token for longer.
 _TOKENS_SECONDS = 1.0
 # Buffered records get what is left of --drain-timeout, and at least this.
@@ -116,6 +119,7 @@ class _Server:
         # TensorFlow's modules live for good, and a collection that walked them would stall calls.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(_COLLECTION_THRESHOLD)
         reconcile = self._parts.manager.reconcile
         await reconcile()
         self._check_readiness()

@@ -44,7 +44,7 @@ class Exchange:
         self.started = monotonic()
         self.headers: dict[str, str] = {"Content-Type": JSON}
         """Of the response."""
-        self._task = cast(asyncio.Task[Any], asyncio.current_task())
+        self._task = cast("asyncio.Task[Any]", asyncio.current_task())
 
     async def run(self, match: "Match") -> web.StreamResponse:
         self.connection.exchange, status = self, errors.CALLER_LEFT

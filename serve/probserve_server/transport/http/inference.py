@@ -16,6 +16,10 @@ from probserve_server.transport.codecs.open_inference.codec import reference
 from probserve_server.transport.http.body import read_body
 from probserve_server.transport.http.exchange import EVENTS, Exchange, event
 
+# A request takes several turns of the loop to get in and out of aiohttp. Without this wait, callers
+# that are a turn apart stay apart, and each set of them pays for a step of its own.
+_LINGER_TURNS = 4
+
 
 class HttpCall(Request):
     """A call that has an exchange to itself. Use it in a `with`, which cancels it if need be."""
@@ -32,7 +36,8 @@ class HttpCall(Request):
 
     def __enter__(self) -> "HttpCall":
         self._exchange.release()  # The engine takes over the charge for what the body held.
-        self._engine.submit((self,))
+        is_alone = len(self._exchange.server.connections) == 1
+        self._engine.submit((self,), 0 if is_alone else _LINGER_TURNS)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -10,6 +10,7 @@ import orjson
 from probserve_server.models.calls import Array
 
 _CELLS_PER_PIECE = 16_384
+_CONTAINERS = (dict, list)
 _INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
@@ -44,7 +45,7 @@ def cells(document: Any) -> int:
     """How many numbers it holds. A text counts as one for every eight characters."""
     if type(document) is np.ndarray:
         return document.size
-    if isinstance(document, dict | list):
+    if isinstance(document, _CONTAINERS):
         return sum(map(cells, document.values() if type(document) is dict else document))
     return 1 + len(document) // 8 if type(document) is str else 1
 
