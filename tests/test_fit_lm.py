@@ -136,7 +136,7 @@ def test_a_step_follows_the_recipe(folder):
     values = initial_values(spec, recipe) | {"step": np.array([50_000])}
     assert (values["adagrad.embedding"] == 1).all()
     # Large weights and a carried state, so that clipping has something to do.
-    for name in values.keys() - {"step"}:
+    for name in sorted(values.keys() - {"step"}):
         if "adagrad" not in name:
             values[name] = random.standard_normal(values[name].shape, np.float32)
     batch = Batches(corpus, recipe)[3]
