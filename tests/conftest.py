@@ -1,7 +1,12 @@
-"""One server holds every test model, since starting TensorFlow is what takes the time."""
+"""Two servers last the whole run, since starting one is what takes the time.
+
+`server` holds the reference and synthetic models. `staging` starts empty, for tests that make their
+own models, so that another worker can run them meanwhile.
+"""
 
 import json
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,7 +14,7 @@ from probserve import Client
 from probserve_server.server.config import DEMO
 from tests.support import cases, synthetic
 from tests.support.server import Server, cli
-from tests.support.serving import wait_until_served
+from tests.support.serving import Deployment
 
 
 def _import_reference_cases(models):
@@ -59,12 +64,22 @@ def _import_synthetic_models(models, sources):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With several workers, one has the shared server, and a module is never split."""
-    sharing = {item.path for item in items if "server" in item.fixturenames}
+    """With several workers, each lasting server is one worker's, and a module is never split."""
+    groups = {
+        item.path: name
+        for name in ("staging", "server")
+        for item in items
+        if name in item.fixturenames
+    }
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("shared" if item.path in sharing else item.path.stem)
-        )
+        item.add_marker(pytest.mark.xdist_group(groups.get(item.path, item.path.stem)))
+
+
+@contextmanager
+def _serving(repository):
+    with Server("--models", repository, "--poll", 0.25) as running:
+        yield running
+        assert [entry for entry in running.log() if entry["level"] == "error"] == []
 
 
 @pytest.fixture(scope="session")
@@ -78,9 +93,8 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(repository):
-    with Server("--models", repository, "--poll", 0.25) as running:
+    with _serving(repository) as running:
         yield running
-        assert [entry for entry in running.log() if entry["level"] == "error"] == []
 
 
 @pytest.fixture(scope="session")
@@ -90,15 +104,15 @@ def client(server):
 
 
 @pytest.fixture(scope="session")
-def make_model(repository, client):
-    """Runs a command with `--to` the server's repository, and waits for the new version."""
+def make_model(repository, server, client):
+    return Deployment(repository, server.address, client).make_model
 
-    def make(name, *command):
-        result = cli(*command, "--to", repository / name)
-        wait_until_served(client, repository, name)
-        return result
 
-    return make
+@pytest.fixture(scope="session")
+def staging(tmp_path_factory):
+    models = tmp_path_factory.mktemp("staging")
+    with _serving(models) as running, Client(running.address, timeout=60) as connected:
+        yield Deployment(models, running.address, connected)
 
 
 @pytest.fixture(params=[True, False], ids=["multiplex", "unary"])

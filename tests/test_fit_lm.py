@@ -60,8 +60,8 @@ def others(command, folder):
 
 
 @pytest.fixture(scope="module")
-def report(command, make_model):
-    return make_model("counting", *command).stdout
+def report(command, staging):
+    return staging.make_model("counting", *command).stdout
 
 
 def assert_same_weights(one, other, bound):
@@ -71,29 +71,29 @@ def assert_same_weights(one, other, bound):
         assert_near(found[name], wanted[name], bound)
 
 
-def test_the_served_model_has_the_reported_perplexity(report, folder, server, client):
+def test_the_served_model_has_the_reported_perplexity(report, folder, staging):
     ema, raw = map(float, re.findall(r"perplexity (\S+) \(EMA\), (\S+) \(raw\)", report)[-1])
-    scored = cli("score", "counting", folder / "test", "--server", server.address)
+    scored = cli("score", "counting", folder / "test", "--server", staging.address)
     assert_near(float(scored.stderr.split()[1]), ema, 1e-4)
     # Word frequencies alone give about 27.
     assert max(ema, raw) < 10
     assert ema != raw
-    assert len(client.model("counting").versions[0].provenance.averaged) == 3
+    assert len(staging.client.model("counting").versions[0].provenance.averaged) == 3
 
 
-def test_a_killed_run_resumes_to_the_same_weights(others, report, command, folder, repository):
+def test_a_killed_run_resumes_to_the_same_weights(others, report, command, folder, staging):
     wait_for(lambda: others["killed"].poll() is not None)
     refusal = cli(*command, "--to", folder / "killed", "--rate", 0.1, ok=False)
     assert "another corpus or other settings" in refusal.stderr
     resumed = cli(*command, "--to", folder / "killed")
     assert int(re.search(r"Resuming from step (\d+)", resumed.stderr)[1]) > 100
-    assert_same_weights(folder / "killed", repository / "counting", 1e-4)
+    assert_same_weights(folder / "killed", staging.repository / "counting", 1e-4)
     assert [path.name for path in (folder / "killed").iterdir()] == ["1"]
 
 
-def test_two_devices_give_the_result_of_one(others, report, folder, repository):
+def test_two_devices_give_the_result_of_one(others, report, folder, staging):
     finish(others["split"])
-    assert_same_weights(folder / "split", repository / "counting", 1e-4)
+    assert_same_weights(folder / "split", staging.repository / "counting", 1e-4)
 
 
 def library_step(values, batch, recipe):

@@ -20,7 +20,6 @@ from safetensors.numpy import load_file
 
 from tests.support import cases
 from tests.support.server import cli
-from tests.support.serving import serve_imports
 
 NORMALISED, PLAIN = cases.AGENTS["a2c-leaky"], cases.AGENTS["sde"]
 
@@ -30,13 +29,13 @@ def run(source, tmp_path, *flags, ok=True):
 
 
 @pytest.fixture(scope="module")
-def served(client, repository):
+def served(staging):
     imports = {}
     for name, folder in cases.AGENTS.items():
         case = cases.expected(folder)
         imports[name] = [folder / case["artefact"], *case.get("flags", ())]
-    serve_imports(client, repository, "policy", imports)
-    return client
+    staging.import_models("policy", imports)
+    return staging.client
 
 
 @pytest.mark.parametrize("name", cases.AGENTS)

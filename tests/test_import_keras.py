@@ -15,7 +15,6 @@ from scipy.stats import norm
 from probserve_server.models.policy.spec import ACTIVATIONS
 from tests.support.cases import assert_near
 from tests.support.server import cli
-from tests.support.serving import serve_imports
 from tests.support.synthetic import write_checkpoint
 
 RANDOM = np.random.default_rng(0)
@@ -290,17 +289,17 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def wanted(client, repository, tmp_path_factory):
+def wanted(staging, tmp_path_factory):
     keras.utils.set_random_seed(0)
     made = {f"k-{name}": make(tmp_path_factory.mktemp(name)) for name, make in MODELS.items()}
-    serve_imports(client, repository, "policy", {name: pair[0] for name, pair in made.items()})
+    staging.import_models("policy", {name: pair[0] for name, pair in made.items()})
     return {name: pair[1] for name, pair in made.items()}
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_served_policy_is_the_model(client, wanted, name):
+def test_the_served_policy_is_the_model(staging, wanted, name):
     rows, actions, log_probs, value = wanted[f"k-{name}"]
-    result = client.score(f"k-{name}", actions, given=rows)
+    result = staging.client.score(f"k-{name}", actions, given=rows)
     assert_near(result.log_prob, log_probs, 1e-4)
     if value is None:
         assert result.state_value is None
@@ -308,8 +307,10 @@ def test_the_served_policy_is_the_model(client, wanted, name):
         assert_near(result.state_value, value, 1e-4)
 
 
-def test_provenance_says_which_weights(client, wanted):
-    ema, raw = (client.model(f"k-checkpoint-{w}").versions[0].provenance for w in ("ema", "raw"))
+def test_provenance_says_which_weights(staging, wanted):
+    ema, raw = (
+        staging.client.model(f"k-checkpoint-{w}").versions[0].provenance for w in ("ema", "raw")
+    )
     assert (ema.weights, len(ema.averaged), raw.weights, raw.averaged) == ("ema", 6, "raw", ())
 
 
@@ -317,12 +318,12 @@ def run(source, tmp_path, *flags, ok=False):
     return cli("import", "policy", source, "--to", tmp_path / "p", *flags, ok=ok).output
 
 
-def test_only_scalings_that_cannot_be_folded_need_this_release(repository, wanted, tmp_path):
+def test_only_scalings_that_cannot_be_folded_need_this_release(staging, wanted, tmp_path):
     """An older release refuses a field that it does not know."""
     run(saved(sequence(layers.Rescaling(1 / 127.5, -1), layers.Dense(3)), tmp_path / "m.keras"),
         tmp_path, ok=True)  # fmt: skip
     assert "scalings" not in manifest(tmp_path / "p")["architecture"]
-    kept = manifest(repository / "k-constant-rescaled")["architecture"]["scalings"]
+    kept = manifest(staging.repository / "k-constant-rescaled")["architecture"]["scalings"]
     assert kept == {"actor.0": ["float32", "float32"]}
 
 

@@ -22,7 +22,6 @@ from sklearn.preprocessing import StandardScaler
 from tests.support import cases
 from tests.support.cases import assert_near
 from tests.support.server import cli
-from tests.support.serving import serve_imports
 
 _RANDOM = np.random.default_rng(0)
 _UNIT = (
@@ -47,12 +46,12 @@ class Mine(GaussianMixture):
 
 
 @pytest.fixture(scope="module")
-def served(client, repository, tmp_path_factory):
+def served(staging, tmp_path_factory):
     path = tmp_path_factory.mktemp("sklearn") / "scaled.pkl"
     path.write_bytes(pickle.dumps(SCALED.fit(FRAME)))
     sources = {f"sk-{name}": [folder / "model.joblib"] for name, folder in cases.SKLEARN.items()}
-    serve_imports(client, repository, "mixture", sources | {"sk-scaled": [path]})
-    return client
+    staging.import_models("mixture", sources | {"sk-scaled": [path]})
+    return staging.client
 
 
 def contents(bundle):
@@ -61,7 +60,7 @@ def contents(bundle):
 
 
 @pytest.mark.parametrize("name", cases.SKLEARN)
-def test_reference_case(served, repository, tmp_path, name):
+def test_reference_case(served, staging, tmp_path, name):
     query = cases.expected(cases.SKLEARN[name])["query"]
     rows = np.hstack(query["blocks"])
     result = served.responsibilities(f"sk-{name}", rows)
@@ -72,7 +71,7 @@ def test_reference_case(served, repository, tmp_path, name):
     mixed = served.score(f"sk-{name}", np.vstack([rows, np.full(rows.shape[1], np.nan)]))
     assert_near(mixed.log_prob, [*query["log_density"], 0], 1e-9)
     cli("import", "mixture", cases.SKLEARN[name] / "model.skops", "--to", tmp_path / "m")
-    assert contents(tmp_path / "m/1") == contents(repository / f"sk-{name}/1")
+    assert contents(tmp_path / "m/1") == contents(staging.repository / f"sk-{name}/1")
 
 
 def test_feature_names_become_columns(served):
