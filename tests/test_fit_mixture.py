@@ -61,6 +61,7 @@ def test_a_model_of_a_file_without_a_header_scores_that_file(staging, tmp_path):
     assert_near([float(row["log_prob"]) for row in rows], wanted, 1e-9)
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_result_of_one(animals, tmp_path):
     animals.to_parquet(path := tmp_path / "animals.parquet")
     command = ("fit", "mixture", path, "-k", 3, "--restarts", 2, "--max-steps", 20, "--to")

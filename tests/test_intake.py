@@ -17,6 +17,8 @@ from tests.support.memory import MIB, PeakMemory, wait_until_nothing_is_held
 from tests.support.server import Server, cli
 from tests.support.synthetic import Mixture
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 300
 BUDGET = 256 * MIB
 

@@ -118,6 +118,7 @@ def test_a_mistake_in_the_flags(flags, cause):
     assert cause in cli("serve", "--ops-port", 0, *flags, ok=False).stderr
 
 
+@pytest.mark.slow
 def test_a_busy_port_is_one_message(server):
     command = [
         sys.executable,

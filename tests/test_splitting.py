@@ -17,6 +17,8 @@ from tests.support.markers import OBSERVATION, publish_marker
 from tests.support.server import Server, cli, wait_for
 from tests.support.stand_in import stand_in
 
+pytestmark = pytest.mark.slow
+
 MODELS = ("small-lm", "pets", "mix-full", "policy", "arm")
 LIMITS = ("--max-call-rows", 200, "--max-message-bytes", 12_000)
 QUEUE = ("--max-queue-rows", 180, "--max-queue-bytes", 11_000)

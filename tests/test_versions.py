@@ -14,6 +14,8 @@ from tests.support.markers import OBSERVATION, ask, marker_of, publish_marker
 from tests.support.server import Server, wait_for
 from tests.support.traffic import Traffic
 
+pytestmark = pytest.mark.slow
+
 
 class Live:
     def __init__(self, root, server, client):
