@@ -1,7 +1,7 @@
 """Two servers last the whole run, since starting one is what takes the time.
 
-`server` holds the reference and synthetic models. `staging` starts empty, for tests that make their
-own models, so that another worker can run them meanwhile.
+`server` holds the demo, the synthetic models and a few reference cases. `staging` starts empty, for
+tests that make their own models, so that another worker can run them meanwhile.
 """
 
 import json
@@ -17,13 +17,15 @@ from tests.support.server import Server, cli
 from tests.support.serving import Deployment
 
 
-def _import_reference_cases(models):
-    for name, folder in cases.LM.items():
+def _import_reference_cases(models, lms, mixtures):
+    """Every policy is imported, since one loads in a tenth of the time."""
+    for name in lms:
+        folder = cases.LM[name]
         cli("import", "lm", folder, "--to", models / name)
         if "ema" in cases.expected(folder)["weights"]:
             cli("import", "lm", folder, "--to", models / f"{name}-raw", "--weights", "raw")
-    for name, folder in cases.MIXTURE.items():
-        cli("import", "mixture", folder / "result.json", "--to", models / name)
+    for name in mixtures:
+        cli("import", "mixture", cases.MIXTURE[name] / "result.json", "--to", models / name)
     for name, folder in cases.POLICY.items():
         cli(
             "import",
@@ -86,8 +88,15 @@ def _serving(repository):
 def repository(tmp_path_factory):
     models = tmp_path_factory.mktemp("models")
     shutil.copytree(DEMO, models, dirs_exist_ok=True)
-    _import_reference_cases(models)
+    _import_reference_cases(models, ["two-layer-v1", "tiny-no-ema"], ["categorical-2x2"])
     _import_synthetic_models(models, tmp_path_factory.mktemp("sources"))
+    return models
+
+
+@pytest.fixture(scope="session")
+def reference_models(tmp_path_factory):
+    models = tmp_path_factory.mktemp("reference")
+    _import_reference_cases(models, cases.LM, cases.MIXTURE)
     return models
 
 

@@ -93,14 +93,16 @@ def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def gpu_client(repository):
+def gpu_client(request):
     """Where there is a driver and yet no GPU, the server's refusal fails the test, and says why."""
     from probserve_server.compute import cuda
 
     if not (cuda.has_driver() and cuda.expects_gpu()):
         pytest.skip(cuda.why_no_gpu())
     with (
-        Server("--models", repository, "--device", "gpu") as server,
+        Server(
+            "--models", request.getfixturevalue("reference_models"), "--device", "gpu"
+        ) as server,
         Client(server.address) as client,
     ):
         yield client
