@@ -11,6 +11,8 @@ from tests import test_reference, test_tables
 from tests.support import cases
 from tests.support.server import Server
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = cases.ROOT / "tests/released/format-1"
 
 

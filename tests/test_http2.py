@@ -35,6 +35,8 @@ from tests.support.memory import MIB, PeakMemory, wait_until_nothing_is_held
 from tests.support.server import Server, cli, wait_for
 from tests.support.synthetic import Mixture
 
+pytestmark = pytest.mark.slow
+
 MIXTURE = Mixture.random("diagonal", components=2, width=4)
 ROWS = MIXTURE.rows(7)
 LOG_PROBS = MIXTURE.log_prob(ROWS)

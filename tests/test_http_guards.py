@@ -17,6 +17,8 @@ from tests.support import http
 from tests.support.memory import MIB, PeakMemory, wait_until_nothing_is_held
 from tests.support.server import Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 TOKEN = {"Authorization": "Bearer sesame"}
 PAGE = "https://app.example.com"
 MAX_MESSAGE_BYTES, BUDGET = 16 * MIB, 128 * MIB

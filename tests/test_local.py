@@ -27,6 +27,8 @@ from tests.support import cases, synthetic
 from tests.support.cases import assert_near
 from tests.support.synthetic import PETS
 
+pytestmark = pytest.mark.slow
+
 KENNEL = pd.DataFrame({"species": ["cat", None, "dodo"], "weight": [3.5, 20.0, np.nan]})
 STATE = np.array([0.1, 0.0, -0.2, 0.3], np.float32)
 
@@ -398,7 +400,6 @@ net.fit(np.ones((4, 2)), np.ones(4), verbose=0)
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("prelude", ["", _TRAINS], ids=["fresh", "after Keras"])
 def test_the_host_program_is_left_as_it_was(client, prelude):
     ended = subprocess.run(

@@ -8,6 +8,8 @@ from probserve_server.repository.loader import Loader
 from probserve_server.server.config import DEMO
 from tests.support.server import cli
 
+pytestmark = pytest.mark.slow
+
 STATES = "0.1,0,-0.2,0.3\n1.5,2,0,0\n"
 
 

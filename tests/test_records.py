@@ -19,6 +19,8 @@ from tests.support.cases import assert_near
 from tests.support.http import request as http_request
 from tests.support.server import Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 OBS = [0.1, 0.0, 0.0, 0.1]
 
 
@@ -132,7 +134,6 @@ def test_a_span_joins_its_callers_trace(recording, collector, over_http, trace_i
     wait_for(lambda: recording.metric("probserve_exported_spans_total") == made)
 
 
-@pytest.mark.slow
 def test_sigterm_writes_every_decision_and_span(tmp_path, collector):
     flags = ["--model", f"last={DEMO}/policy", "--decision-log", tmp_path, "--drain-timeout", 120]
     flags += ["--otlp-endpoint", f"http://127.0.0.1:{collector.server_port}"]
