@@ -6,15 +6,13 @@ tests that make their own models, so that another worker can run them meanwhile.
 
 import json
 import shutil
-from contextlib import contextmanager
 
 import pytest
 
-from probserve import Client
 from probserve_server.server.config import DEMO
 from tests.support import cases, synthetic
-from tests.support.server import Server, cli
-from tests.support.serving import Deployment
+from tests.support.server import cli
+from tests.support.serving import deploy
 
 
 def _import_reference_cases(models, lms, mixtures):
@@ -69,19 +67,12 @@ def pytest_collection_modifyitems(items):
     """With several workers, each lasting server is one worker's, and a module is never split."""
     groups = {
         item.path: name
-        for name in ("staging", "server")
+        for name in ("staging", "deployment")
         for item in items
         if name in item.fixturenames
     }
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups.get(item.path, item.path.stem)))
-
-
-@contextmanager
-def _serving(repository):
-    with Server("--models", repository, "--poll", 0.25) as running:
-        yield running
-        assert [entry for entry in running.log() if entry["level"] == "error"] == []
 
 
 @pytest.fixture(scope="session")
@@ -101,27 +92,30 @@ def reference_models(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(repository):
-    with _serving(repository) as running:
+def deployment(repository):
+    with deploy(repository) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
-def client(server):
-    with Client(server.address, timeout=60) as connected:
-        yield connected
+def server(deployment):
+    return deployment.server
 
 
 @pytest.fixture(scope="session")
-def make_model(repository, server, client):
-    return Deployment(repository, server.address, client).make_model
+def client(deployment):
+    return deployment.client
+
+
+@pytest.fixture(scope="session")
+def make_model(deployment):
+    return deployment.make_model
 
 
 @pytest.fixture(scope="session")
 def staging(tmp_path_factory):
-    models = tmp_path_factory.mktemp("staging")
-    with _serving(models) as running, Client(running.address, timeout=60) as connected:
-        yield Deployment(models, running.address, connected)
+    with deploy(tmp_path_factory.mktemp("staging")) as running:
+        yield running
 
 
 @pytest.fixture(params=[True, False], ids=["multiplex", "unary"])

@@ -11,7 +11,7 @@ from scipy import special, stats
 from probserve import Error
 from probserve_server.models.drift import DriftMonitor, Statistic
 from tests.support import synthetic
-from tests.support.server import Server, cli, free_ports, wait_for
+from tests.support.server import Server, free_ports, wait_for
 
 FULL = synthetic.MIXTURES["full"]
 
@@ -30,11 +30,6 @@ class Changes:
 
     def now(self):
         return {key: value - self.before[key] for key, value in self._read().items()}
-
-
-def publish(client, repository, name, mixture, tmp_path):
-    cli("import", "mixture", mixture.write(tmp_path / "m.json"), "--to", repository / name)
-    wait_for(lambda: any(model.name == name and model.version for model in client.models()))
 
 
 def test_tail_prob_of_two_gaussians_is_the_mass_of_lower_density(client):
@@ -166,14 +161,14 @@ def test_a_gaussian_policy_counts_clipped_draws_and_no_refused_row(client, serve
 
 
 def test_a_version_s_series_start_at_zero_are_few_and_go_with_it(
-    client, server, repository, tmp_path
+    make_model, server, repository, tmp_path
 ):
     def series():
         return [s for s in server.samples() if s.labels.get("model") == "many"]
 
     mixture = synthetic.Mixture.random("diagonal", 50, 2)
     try:
-        publish(client, repository, "many", mixture, tmp_path)
+        make_model("many", "import", "mixture", mixture.write(tmp_path / "m.json"))
         weights = {
             s.labels["component"]: s.value for s in series() if s.name.endswith("component_weight")
         }

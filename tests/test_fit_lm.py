@@ -73,7 +73,7 @@ def assert_same_weights(one, other, bound):
 
 def test_the_served_model_has_the_reported_perplexity(report, folder, staging):
     ema, raw = map(float, re.findall(r"perplexity (\S+) \(EMA\), (\S+) \(raw\)", report)[-1])
-    scored = cli("score", "counting", folder / "test", "--server", staging.address)
+    scored = cli("score", "counting", folder / "test", "--server", staging.server.address)
     assert_near(float(scored.stderr.split()[1]), ema, 1e-4)
     # Word frequencies alone give about 27.
     assert max(ema, raw) < 10

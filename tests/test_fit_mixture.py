@@ -45,7 +45,9 @@ def test_a_fitted_file_is_served_with_its_names_and_labels(animals, staging, tmp
     chosen = next(line.split() for line in result.stdout.splitlines() if "chosen" in line)
     assert chosen[0] == "2"
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
-    scored = cli("responsibilities", "animals", path, "--impute", "--server", staging.address)
+    scored = cli(
+        "responsibilities", "animals", path, "--impute", "--server", staging.server.address
+    )
     rows = list(csv.DictReader(io.StringIO(scored.stdout)))
     total = sum(float(row["log_prob"]) for row in rows)
     assert_near(total / animals.iloc[:, 1:].count().sum(), float(chosen[1]), 1e-5)
@@ -55,7 +57,7 @@ def test_a_fitted_file_is_served_with_its_names_and_labels(animals, staging, tmp
 def test_a_model_of_a_file_without_a_header_scores_that_file(staging, tmp_path):
     (path := tmp_path / "rows").write_text("a,1\na,2\nb,6\n")
     staging.make_model("bare", "fit", "mixture", path, "-k", 1, "--smoothing", 0, "--restarts", 1)
-    scored = cli("score", "bare", path, "--server", staging.address)
+    scored = cli("score", "bare", path, "--server", staging.server.address)
     wanted = stats.norm(3, np.std([1, 2, 6])).logpdf([1, 2, 6]) + np.log([2 / 3, 2 / 3, 1 / 3])
     rows = csv.DictReader(io.StringIO(scored.stdout))
     assert_near([float(row["log_prob"]) for row in rows], wanted, 1e-9)

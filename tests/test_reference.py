@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from probserve import Client
 from tests.support import cases
 from tests.support.cases import assert_near
-from tests.support.server import Server
+from tests.support.serving import deploy
 
 LM_WEIGHTS = [
     (name, w) for name, folder in cases.LM.items() for w in cases.expected(folder)["weights"]
@@ -17,8 +16,8 @@ WITH_GAPS = [name for name, folder in cases.MIXTURE.items() if "missing" in case
 
 @pytest.fixture(scope="module")
 def client(reference_models):
-    with Server("--models", reference_models) as server, Client(server.address) as connected:
-        yield connected
+    with deploy(reference_models) as running:
+        yield running.client
 
 
 @pytest.fixture(params=LM_WEIGHTS, ids="-".join)

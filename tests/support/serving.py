@@ -1,17 +1,18 @@
-"""Adding models to a running server, which polls its repository."""
+"""A server that polls its repository, with a client, and adding models to it."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from probserve import Client
 from probserve_server.bundle import layout
-from tests.support.server import cli, wait_for
+from tests.support.server import Server, cli, wait_for
 
 
 @dataclass(frozen=True)
 class Deployment:
     repository: Path
-    address: str
+    server: Server
     client: Client
 
     def make_model(self, name, *command):
@@ -29,3 +30,12 @@ class Deployment:
     def _wait_until_served(self, *names):
         newest = {(name, max(layout.versions(self.repository / name))) for name in names}
         wait_for(lambda: newest <= {(m.name, m.version) for m in self.client.models()}, 120)
+
+
+@contextmanager
+def deploy(repository):
+    """The server must log no error while it runs."""
+    with Server("--models", repository, "--poll", 0.25) as server:
+        with Client(server.address, timeout=60) as client:
+            yield Deployment(repository, server, client)
+        assert [entry for entry in server.log() if entry["level"] == "error"] == []
