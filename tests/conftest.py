@@ -67,7 +67,7 @@ def pytest_collection_modifyitems(items):
     """With several workers, each lasting server is one worker's, and a module is never split."""
     groups = {
         item.path: name
-        for name in ("staging", "deployment")
+        for name in ("edge_servers", "staging", "deployment")
         for item in items
         if name in item.fixturenames
     }

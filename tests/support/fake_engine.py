@@ -24,6 +24,7 @@ from probserve_server.repository.catalog import Catalog, ModelEntry, Servable
 from probserve_server.telemetry.instruments import Instruments
 from probserve_server.telemetry.metrics import Metrics
 
+EXPIRED, CANCELLED, INVALID = "DEADLINE_EXCEEDED", "CANCELLED", "INVALID_INPUT"
 CPU = SimpleNamespace(is_gpu=False, threads=1, turn=nullcontext)
 
 
@@ -284,3 +285,7 @@ class Bench:
         assert self.metric("held_bytes") == 0
         for name in self.catalog.entries:
             assert self.metric("queue_fullness_ratio", model=name) == 0
+
+
+def outcomes(*requests):
+    return [request.outcome for request in requests]

@@ -20,6 +20,10 @@ WIDE_OPEN = 2**31 - 1
 
 _CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 
+DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING = range(7)
+GOAWAY, WINDOW_UPDATE, CONTINUATION = range(7, 10)
+END_HEADERS, PADDED = 4, 8
+
 
 def request_headers(method, **more):
     """`grpc_timeout="1S"` adds the header `grpc-timeout`."""
@@ -36,6 +40,10 @@ def prefix(size, compressed=False):
 def framed(message, compressed=False):
     data = message if isinstance(message, bytes) else message.SerializeToString()
     return prefix(len(data), compressed) + data
+
+
+def literals(fields):
+    return hpack.Encoder().encode([hpack.NeverIndexedHeaderTuple(*field) for field in fields])
 
 
 def raw_frame(kind, flags, stream_id, payload=b""):
