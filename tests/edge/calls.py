@@ -5,9 +5,7 @@ from hyperframe import frame as hf
 from numpy.testing import assert_allclose
 
 from probserve.v1 import inference_pb2 as pb
-from tests.support.http2 import (
-    framed,
-)
+from tests.support.http2 import framed
 from tests.support.memory import MIB
 from tests.support.synthetic import Mixture
 

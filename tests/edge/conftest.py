@@ -4,9 +4,7 @@ import pytest
 
 from probserve_server.server.config import DEMO
 from tests.edge.calls import MAX_MESSAGE_BYTES, MIXTURE
-from tests.support.http2 import (
-    Peer,
-)
+from tests.support.http2 import Peer
 from tests.support.memory import wait_until_nothing_is_held
 from tests.support.server import Server, cli
 

@@ -140,11 +140,17 @@ def test_a_stream_with_a_closed_window_holds_up_no_other(impatient):
 
 
 def test_data_beyond_the_granted_window_resets_only_its_stream(impatient):
+    """Two unread answers make the server stop reading the stream, and so stop granting window."""
+
+    def sampled():
+        return impatient.metric("probserve_rows_total", method="sample")
+
+    before = sampled()
     with Peer(impatient, window=0) as peer:
         stream_id = peer.open("Multiplex")
         calls = [{"id": i, "sample": {"model": "mix", "n": 90_000}} for i in range(2)]
         peer.write(stream_id, framed(pb.MultiplexRequest(calls=calls)), end=False)
-        wait_for(lambda: impatient.metric("probserve_rows_total", method="sample") >= 180_000)
+        wait_for(lambda: sampled() == before + 180_000)
         peer.send(*[hf.DataFrame(stream_id, bytes(FRAME_BYTES))] * 100)
         assert peer.wait(stream_id).reset == ErrorCodes.FLOW_CONTROL_ERROR
         peer.send(hf.SettingsFrame(settings={SettingCodes.INITIAL_WINDOW_SIZE: MIB}))
