@@ -65,13 +65,15 @@ def recording(tmp_path_factory, collector):
         yield server
 
 
+def written(server):
+    return server.metric("probserve_decisions_total", outcome="written")
+
+
 def decisions(server, count, action):
     """The lines that `action` adds."""
-    before = server.metric("probserve_decisions_total", outcome="written")
+    before = written(server)
     result = action()
-    wait_for(
-        lambda: server.metric("probserve_decisions_total", outcome="written") == before + count
-    )
+    wait_for(lambda: written(server) == before + count)
     lines = [
         line for path in sorted(server.folder.iterdir()) for line in path.read_text().splitlines()
     ]
@@ -90,6 +92,7 @@ def test_each_draw_is_logged_and_can_be_replayed(recording):
     assert_near([line["propensity"] for line in lines], np.exp(result.sampling_log_prob), 1e-12)
     assert [line["observation"] for line in lines] == [OBS] * 3 + [[0] * 4] * 3
     assert len({line["id"] for line in lines}) == 6
+    before_replays = written(recording)
     for line in lines:
         assert (line["model"], line["version"], line["seed"]) == ("policy", 1, result.seed)
         place = {"row_offset": line["row"], "draw_offset": line["draw"], "seed": line["seed"]}
@@ -97,7 +100,7 @@ def test_each_draw_is_logged_and_can_be_replayed(recording):
             "policy", line["observation"], **place, **{name: line[name] for name in options}
         )
         assert again.actions[0] == line["action"]
-    wait_for(lambda: recording.metric("probserve_decisions_total", outcome="written") == 12)
+    wait_for(lambda: written(recording) == before_replays + 6)
 
 
 def test_stacked_calls_are_logged_with_their_own_seeds(recording):
@@ -149,6 +152,7 @@ def test_sigterm_writes_every_decision_and_span(tmp_path, collector):
 
 
 def test_a_failing_disk_and_a_full_buffer_are_counted_and_fail_no_call(recording):
+    """It takes the log's folder away, so it comes last."""
     shutil.rmtree(recording.folder)
     for _ in range(6):
         assert len(recording.client.sample("policy", OBS, n=100_000).actions) == 100_000

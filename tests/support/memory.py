@@ -14,6 +14,7 @@ class PeakMemory:
     """Forgets the process's peak so far. Memory that it then takes, however briefly, is seen."""
 
     def __init__(self, server):
+        assert server.process.poll() is None, "the server has ended"
         self._folder = Path("/proc", str(server.process.pid))
         try:
             (self._folder / "clear_refs").write_text("5")
