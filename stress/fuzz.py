@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.importers.mixture.importing import import_mixture
     from probserve_server.importers.policy.normalization import read_normalization
     from probserve_server.models.base import ColumnShape
-    from probserve_server.models.lm.vocabulary import Vocabulary
+    from probserve_server.models.lm.lstm.vocabulary import Vocabulary
     from probserve_server.models.mixture.cells import CellReader
     from probserve_server.models.mixture.spec import MixtureSpec
     from probserve_server.readers.options import ReadOptions

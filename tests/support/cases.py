@@ -16,6 +16,8 @@ def _cases(pattern, bases=(_FULL_SET, DATA)):
 
 
 LM = _cases("lm/*")
+TRANSFORMERS = _cases("transformers/*", [DATA])
+HUB_MODELS = _cases("transformers/hub-*")
 MIXTURE = _cases("mixture/*")
 POLICY = _cases("policy/tf1-*")
 SKLEARN = _cases("sklearn/*")

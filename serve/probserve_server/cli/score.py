@@ -12,7 +12,7 @@ from probserve_server.cli.batches import Batch, read_batches, read_pairs, served
 from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option, note
 from probserve_server.cli.parameters import PATH, read_options
-from probserve_server.models.lm.vocabulary import SENTENCE_MARKS
+from probserve_server.models.lm.lstm.vocabulary import SENTENCE_MARKS
 from probserve_server.readers.files import STDIN
 from probserve_server.readers.options import ReadOptions
 

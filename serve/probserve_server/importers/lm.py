@@ -10,7 +10,8 @@ from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.sources.checkpoint import Checkpoint, open_checkpoint
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.spec import VOCABULARY, LayerSpec, LmSpec, softmax_pieces
+from probserve_server.models.lm.chunks import softmax_pieces
+from probserve_server.models.lm.lstm.spec import VOCABULARY, LayerSpec, LstmSpec
 from probserve_server.readers.vocabulary import read_vocabulary
 
 Weights = Literal["ema", "raw"]
@@ -51,7 +52,7 @@ def import_lm(
     return Draft("lm", spec, provenance, tensors, assets)
 
 
-def infer_spec(checkpoint: Checkpoint) -> LmSpec:
+def infer_spec(checkpoint: Checkpoint) -> LstmSpec:
     """Reads every size from the variables' shapes, and checks that they fit together."""
     if not is_lm(checkpoint):
         raise FileError(
@@ -82,7 +83,9 @@ def infer_spec(checkpoint: Checkpoint) -> LmSpec:
             f"{checkpoint.prefix}: the softmax takes {width} inputs, "
             f"but the last layer gives {inputs}"
         )
-    return LmSpec(words=words, embedding=embedding, layers=tuple(layers), forget_bias=_FORGET_BIAS)
+    return LstmSpec(
+        words=words, embedding=embedding, layers=tuple(layers), forget_bias=_FORGET_BIAS
+    )
 
 
 def find_averages(checkpoint: Checkpoint, layers: int) -> dict[str, str]:

@@ -142,6 +142,8 @@ class Model(ABC):
     """Whether each row of a call gives one row of results, so that one-row calls can be merged."""
     streams = False
     """Whether Sample can report its progress."""
+    token_separator = ""
+    """For a language model: what stands between its tokens' texts in a text."""
     drift = DriftMonitor()
     """The statistics of its traffic. This one, for a kind that has none, stays empty."""
 

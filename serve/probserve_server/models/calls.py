@@ -73,6 +73,9 @@ class Call:
     """Whether tokens are wanted as they are made."""
     table_rows: dict[str, TableRows] | None = None
     """By field: what `values` or `given` is still to be filled from."""
+    as_prompt: bool = False
+    """For a language model: its text is a prompt, whose ids may include the start token. Score
+    reads `values` as it would `given`, and gives NaN for a first token that follows nothing."""
 
 
 def object_bytes(payload: Payload | None) -> int:

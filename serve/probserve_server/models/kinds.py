@@ -14,10 +14,23 @@ if TYPE_CHECKING:
 # Each names the kind's (architecture, model) classes. They are named, not imported, so that
 # describing a bundle does not start TensorFlow.
 KINDS = {
-    "lm": (f"{__package__}.lm.spec:LmSpec", f"{__package__}.lm.model:LanguageModel"),
+    "lm": (f"{__package__}.lm.lstm.spec:LstmSpec", f"{__package__}.lm.model:LanguageModel"),
     "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
     "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
 }
+
+# A kind's further architectures, by the `network` that each names in its manifest.
+_NETWORKS = {
+    ("lm", "transformer"): (
+        f"{__package__}.lm.transformer.spec:TransformerSpec",
+        f"{__package__}.lm.transformer.model:TransformerModel",
+    ),
+}
+
+
+def _classes(bundle: Bundle) -> tuple[str, str]:
+    kind, network = bundle.manifest.kind, str(bundle.manifest.architecture.get("network"))
+    return _NETWORKS.get((kind, network), KINDS[kind])
 
 
 def read_spec(bundle: Bundle) -> Spec:
@@ -28,7 +41,7 @@ def read_spec(bundle: Bundle) -> Spec:
     if kind not in KINDS:
         known = ", ".join([*KINDS, TABLE])
         raise FileError(f"unknown model kind {kind!r}; this release serves {known}")
-    spec: Spec = bundle.architecture(pkgutil.resolve_name(KINDS[kind][0]))
+    spec: Spec = bundle.architecture(pkgutil.resolve_name(_classes(bundle)[0]))
     return spec
 
 
@@ -40,7 +53,7 @@ def load_model(bundle: Bundle, device: "Device") -> Model:
     graph = Graph(device)
     try:
         with graph.building():
-            model: Model = pkgutil.resolve_name(KINDS[bundle.manifest.kind][1])(spec, bundle, graph)
+            model: Model = pkgutil.resolve_name(_classes(bundle)[1])(spec, bundle, graph)
         with graph.warming():
             model.warm_up()
     except BaseException:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from probserve_server.errors import FileError
-from probserve_server.models.lm.vocabulary import Vocabulary
+from probserve_server.models.lm.lstm.vocabulary import Vocabulary
 from probserve_server.readers.text import read_lines
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from probserve_server.errors import FileError
 from probserve_server.fit.lm.recipe import Recipe
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.vocabulary import (
+from probserve_server.models.lm.lstm.vocabulary import (
     BOUNDARY,
     SENTENCE_MARKS,
     UNKNOWN,

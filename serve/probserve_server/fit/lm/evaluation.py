@@ -9,14 +9,15 @@ from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.fit.lm import network
 from probserve_server.fit.lm.corpus import Corpus
 from probserve_server.fit.lm.network import EMBEDDING, SOFTMAX, SOFTMAX_BIAS, Weights
-from probserve_server.models.lm.spec import SOFTMAX_CHUNK, LmSpec
+from probserve_server.models.lm.chunks import SOFTMAX_CHUNK
+from probserve_server.models.lm.lstm.spec import LstmSpec
 
 _ROWS = 64
 _STEPS = 4
 
 
 class Evaluation:
-    def __init__(self, spec: LmSpec, corpus: Corpus) -> None:
+    def __init__(self, spec: LstmSpec, corpus: Corpus) -> None:
         self._spec = spec
         self._boundary = corpus.vocabulary.boundary
         self._sentences = sorted(np.split(corpus.held_out.ids, corpus.held_out.ends[:-1]), key=len)
@@ -40,7 +41,7 @@ class Evaluation:
         return math.exp(min(-total / sum(map(len, self._sentences)), 700))
 
 
-def _read(spec: LmSpec, weights: Weights, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+def _read(spec: LstmSpec, weights: Weights, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probability of each of `ids` [steps + 1, rows] but the first, and the last state."""
     hidden, state = network.unroll(spec, weights, tf.gather(weights[EMBEDDING], ids[:-1]), state)
     hidden, targets = tf.reshape(hidden, [-1, spec.hidden]), tf.reshape(ids[1:], [-1])

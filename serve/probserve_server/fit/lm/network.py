@@ -7,15 +7,15 @@ import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.lstm import apply_gates, with_forget_bias
-from probserve_server.models.lm.spec import LmSpec
+from probserve_server.models.lm.lstm.network import apply_gates, with_forget_bias
+from probserve_server.models.lm.lstm.spec import LstmSpec
 
 EMBEDDING, SOFTMAX, SOFTMAX_BIAS = "embedding", "softmax.weights", "softmax.bias"
 
 Weights = Mapping[str, Tensor]
 
 
-def initial_weights(spec: LmSpec, seed: int) -> dict[str, Array]:
+def initial_weights(spec: LstmSpec, seed: int) -> dict[str, Array]:
     random = np.random.default_rng(seed)
 
     def uniform(rows: int, columns: int, fan: int) -> Array:
@@ -43,7 +43,7 @@ def is_lstm(name: str) -> bool:
 
 
 def unroll(
-    spec: LmSpec,
+    spec: LstmSpec,
     weights: Weights,
     inputs: Tensor,
     state: Tensor,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from probserve_server.models.lm.spec import LayerSpec, LmSpec
+from probserve_server.models.lm.lstm.spec import LayerSpec, LstmSpec
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Recipe:
     rate: float = 0.2
     seed: int = 0
 
-    def architecture(self, words: int) -> LmSpec:
+    def architecture(self, words: int) -> LstmSpec:
         layers = (LayerSpec(cell=self.cell, projection=self.projection),) * self.layers
-        return LmSpec(words=words, embedding=self.embedding, layers=layers, forget_bias=1.0)
+        return LstmSpec(words=words, embedding=self.embedding, layers=layers, forget_bias=1.0)
 
 
 PRESETS = {

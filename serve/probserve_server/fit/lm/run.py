@@ -20,7 +20,8 @@ from probserve_server.fit.lm.network import SOFTMAX, is_lstm
 from probserve_server.fit.lm.recipe import Recipe
 from probserve_server.fit.lm.trainer import Trainer, initial_values
 from probserve_server.fit.replicas import Replicas, fingerprint
-from probserve_server.models.lm.spec import VOCABULARY, softmax_pieces
+from probserve_server.models.lm.chunks import softmax_pieces
+from probserve_server.models.lm.lstm.spec import VOCABULARY
 
 
 @dataclass(frozen=True)

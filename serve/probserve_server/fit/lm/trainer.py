@@ -11,7 +11,7 @@ from probserve_server.fit.lm.network import EMBEDDING, SOFTMAX, SOFTMAX_BIAS, is
 from probserve_server.fit.lm.recipe import Recipe
 from probserve_server.fit.replicas import Replicas, replica_index
 from probserve_server.models.calls import Array
-from probserve_server.models.lm.spec import LmSpec
+from probserve_server.models.lm.lstm.spec import LstmSpec
 
 STEP, STATE = "step", "state"
 
@@ -22,7 +22,7 @@ _BATCH_SHAPES = ([None], [None, None], [None], [None], [None, None], [None])
 _BATCH_TYPES = (tf.int32, tf.int64, tf.int32, tf.float32, tf.int64, tf.int64)
 
 
-def initial_values(spec: LmSpec, recipe: Recipe) -> dict[str, Array]:
+def initial_values(spec: LstmSpec, recipe: Recipe) -> dict[str, Array]:
     """Everything that a step reads and writes, which is also what a checkpoint holds."""
     weights = network.initial_weights(spec, recipe.seed)
     return {
@@ -38,7 +38,7 @@ class Trainer:
     """The replicas split each batch by rows, so their number does not change the result."""
 
     def __init__(
-        self, spec: LmSpec, recipe: Recipe, values: dict[str, Array], replicas: Replicas
+        self, spec: LstmSpec, recipe: Recipe, values: dict[str, Array], replicas: Replicas
     ) -> None:
         """`values` is emptied. The chief's are sent to every worker."""
         self.spec = spec

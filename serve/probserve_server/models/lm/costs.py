@@ -6,9 +6,9 @@ from probserve_server.models.base import Cost
 from probserve_server.models.calls import SAMPLE, Call
 from probserve_server.models.draws import draws_per_row
 from probserve_server.models.lm.decoder import STEP_PREFIXES
+from probserve_server.models.lm.lstm.spec import LstmSpec
+from probserve_server.models.lm.lstm.vocabulary import count_tokens
 from probserve_server.models.lm.sampling import read_max_tokens
-from probserve_server.models.lm.spec import LmSpec
-from probserve_server.models.lm.vocabulary import count_tokens
 
 # In an answer.
 _TOKEN_BYTES = 24
@@ -21,7 +21,7 @@ _STEP_STATE_BYTES = 1024
 
 
 class CostModel:
-    def __init__(self, spec: LmSpec, word_bytes: int, step_streams: int) -> None:
+    def __init__(self, spec: LstmSpec, word_bytes: int, step_streams: int) -> None:
         """`word_bytes` is the longest word's length, and `step_streams` the draws in one step."""
         self._word_bytes = word_bytes + 1
         self._step_streams = step_streams

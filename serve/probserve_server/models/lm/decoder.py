@@ -10,11 +10,11 @@ from probserve_server.compute.tensorflow import tf
 from probserve_server.compute.xla import Buckets
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
-from probserve_server.models.lm.lstm import Lstm
+from probserve_server.models.lm.lstm.network import Lstm
+from probserve_server.models.lm.lstm.spec import LstmSpec
 from probserve_server.models.lm.prefixes import Piece, PrefixTree
 from probserve_server.models.lm.sampler import Sampler, SamplingParams
 from probserve_server.models.lm.softmax import BLOCK, Softmax
-from probserve_server.models.lm.spec import LmSpec
 
 STEP_PREFIXES = 512
 
@@ -32,7 +32,7 @@ SAMPLING_PARAMS = np.dtype(
 class Decoder:
     """Its methods run on the stepping thread."""
 
-    def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
+    def __init__(self, spec: LstmSpec, bundle: Bundle, graph: Graph) -> None:
         self.state_size = spec.state
         self._hidden_size = spec.hidden
         self._graph = graph

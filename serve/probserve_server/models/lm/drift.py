@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from probserve_server.models.calls import Array
 from probserve_server.models.drift import DriftMonitor, Statistic
-from probserve_server.models.lm.vocabulary import Vocabulary
+from probserve_server.models.lm.lstm.vocabulary import Vocabulary
 
 _WORDS = Statistic("lm_words", "Words in callers' text, scored or given.")
 _UNKNOWN = Statistic("lm_unknown_words", "Those that the vocabulary lacks.")

@@ -10,18 +10,18 @@ from probserve_server.models.draws import DRAW_OPTIONS
 from probserve_server.models.lm.costs import CostModel
 from probserve_server.models.lm.decoder import Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
+from probserve_server.models.lm.lstm.spec import VOCABULARY, LstmSpec
+from probserve_server.models.lm.lstm.vocabulary import UNKNOWN, Vocabulary
 from probserve_server.models.lm.results import TOKEN_RESULTS
 from probserve_server.models.lm.sampling import SampleJob, SampleRunner
 from probserve_server.models.lm.scoring import ScoreJob, ScoreRunner
-from probserve_server.models.lm.spec import VOCABULARY, LmSpec
-from probserve_server.models.lm.vocabulary import UNKNOWN, Vocabulary
 
 
 class LanguageModel(Model):
     unit = "tokens"
     streams = True
 
-    def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
+    def __init__(self, spec: LstmSpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
         self.graph = graph
         self.options = {

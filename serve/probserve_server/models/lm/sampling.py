@@ -13,9 +13,9 @@ from probserve_server.models.calls import Array, Outputs, Texts
 from probserve_server.models.draws import MAX_TEMPERATURE, MIN_TEMPERATURE, Draws, whole_number
 from probserve_server.models.lm.decoder import SAMPLING_PARAMS, STEP_PREFIXES, Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
+from probserve_server.models.lm.lstm.vocabulary import Vocabulary
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import token_results
-from probserve_server.models.lm.vocabulary import Vocabulary
 
 _MAX_TOKENS = 64
 

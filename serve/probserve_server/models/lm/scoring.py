@@ -10,9 +10,9 @@ from probserve_server.models.base import Job, Runner
 from probserve_server.models.calls import Array
 from probserve_server.models.lm.decoder import STEP_PREFIXES, Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
+from probserve_server.models.lm.lstm.vocabulary import Vocabulary
 from probserve_server.models.lm.prefixes import START, PrefixTree
 from probserve_server.models.lm.results import token_results
-from probserve_server.models.lm.vocabulary import Vocabulary
 
 
 class ScoreRunner(Runner):

@@ -12,7 +12,8 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.compute.xla import compiled, stored
-from probserve_server.models.lm.spec import SOFTMAX_CHUNK, LmSpec
+from probserve_server.models.lm.chunks import SOFTMAX_CHUNK
+from probserve_server.models.lm.lstm.spec import LstmSpec
 
 BLOCK = 256
 """Words per block. A draw picks a block and then a word, so changing this changes every sample."""
@@ -40,7 +41,7 @@ class Lookups:
 
 
 class Softmax:
-    def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
+    def __init__(self, spec: LstmSpec, bundle: Bundle, graph: Graph) -> None:
         self.chunk_words = min(SOFTMAX_CHUNK, -(-spec.words // BLOCK) * BLOCK)
         biases = bundle.weight("softmax.bias", np.float32, spec.words)
         self.chunks: list[tuple[Tensor, Tensor]] = []

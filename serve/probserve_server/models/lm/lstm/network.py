@@ -5,11 +5,11 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.models.lm.spec import LmSpec
+from probserve_server.models.lm.lstm.spec import LstmSpec
 
 
 class Lstm:
-    def __init__(self, spec: LmSpec, bundle: Bundle, graph: Graph) -> None:
+    def __init__(self, spec: LstmSpec, bundle: Bundle, graph: Graph) -> None:
         self._spec = spec
         self._embedding = graph.weight(
             bundle.weight("embedding", np.float32, spec.words, spec.embedding)

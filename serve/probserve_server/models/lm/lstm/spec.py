@@ -1,4 +1,4 @@
-"""A language model's architecture."""
+"""An LSTM's architecture."""
 
 from typing import Annotated
 
@@ -6,18 +6,8 @@ from pydantic import Field
 
 from probserve_server.bundle.manifest import Record, Size
 from probserve_server.models.base import RowShape, Spec
-from probserve_server.models.calls import Array
 
 VOCABULARY = "vocab.txt"
-
-SOFTMAX_CHUNK = 2048
-"""Words per stored piece of the output layer, so that loading never holds all of it twice."""
-
-
-def softmax_pieces(matrix: Array) -> dict[str, Array]:
-    """The output layer, [words, hidden], as a bundle's tensors."""
-    starts = enumerate(range(0, len(matrix), SOFTMAX_CHUNK))
-    return {f"softmax.weights.{i}": matrix[start : start + SOFTMAX_CHUNK] for i, start in starts}
 
 
 class LayerSpec(Record):
@@ -25,7 +15,7 @@ class LayerSpec(Record):
     projection: Size
 
 
-class LmSpec(Spec):
+class LstmSpec(Spec):
     words: Size
     embedding: Size
     layers: Annotated[tuple[LayerSpec, ...], Field(min_length=1)]

@@ -1,0 +1,1 @@
+"""The LSTM over words."""

@@ -1,0 +1,1 @@
+"""Decoder-only Transformers over subword tokens."""
