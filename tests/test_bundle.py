@@ -41,7 +41,7 @@ def test_the_demo_models_are_intact_and_small():
         (edit_weights(lambda data: data[:-1] + b"?"), "does not match its checksum"),
         (lambda folder: (folder / "vocab.txt").unlink(), "cannot read vocab.txt"),
         (lambda folder: (folder / "model.json").write_text("{"), "not valid JSON"),
-        (edit_manifest(format=2), "upgrade probserve"),
+        (edit_manifest(format=3), "upgrade probserve"),
         (edit_manifest(kind="tree"), "unknown model kind 'tree'"),
         (edit_manifest(architecture={"words": -1}), "architecture: words"),
         (edit_manifest(files={"../secret": {"size": 1, "sha256": "0" * 64}}), "files.../secret"),

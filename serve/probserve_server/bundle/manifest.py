@@ -11,7 +11,9 @@ from pydantic import Field
 from probserve_server.bundle.layout import MANIFEST, NAME_PATTERN
 from probserve_server.errors import FileError
 
-FORMAT = 1
+Format = Literal[1, 2]
+"""2 added Transformers. A bundle states the lowest that can hold it, so older servers read it."""
+FORMAT = 2
 MAX_MANIFEST_BYTES = 16 << 20
 
 Size = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -56,7 +58,7 @@ def source_name(path: Path) -> str:
 
 
 class Manifest(Record):
-    format: Literal[1]
+    format: Format
     kind: str
     architecture: dict[str, Any]
     provenance: Provenance

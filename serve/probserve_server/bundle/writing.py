@@ -17,19 +17,26 @@ from safetensors import SafetensorError
 from probserve_server.bundle import layout
 from probserve_server.bundle.config import read_config
 from probserve_server.bundle.layout import MANIFEST, WEIGHTS
-from probserve_server.bundle.manifest import FileEntry, Manifest, Provenance, Record
+from probserve_server.bundle.manifest import FileEntry, Format, Manifest, Provenance, Record
+from probserve_server.bundle.streams import TensorStream
 from probserve_server.errors import FileError
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A bundle in memory."""
+    """A bundle that is yet to be written."""
 
     kind: str
     architecture: Record
     provenance: Provenance
-    tensors: dict[str, NDArray[Any]]
+    tensors: dict[str, NDArray[Any]] | TensorStream
     assets: dict[str, bytes] = field(default_factory=dict)
+    format: Format = 1
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        if isinstance(self.tensors, TensorStream):
+            return dict(self.tensors.shapes)
+        return {name: array.shape for name, array in self.tensors.items()}
 
 
 def check_destination(model_folder: Path) -> None:
@@ -72,15 +79,22 @@ def prune(model_folder: Path, keep: int) -> list[int]:
     return list(old)
 
 
+def _write_weights(tensors: dict[str, NDArray[Any]] | TensorStream, path: Path) -> None:
+    if isinstance(tensors, TensorStream):
+        tensors.save(path)
+    else:
+        # safetensors copies raw memory, so a transposed view would be stored scrambled.
+        contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+        safetensors.numpy.save_file(contiguous, path)
+
+
 def _write_files(draft: Draft, folder: Path) -> None:
-    # safetensors copies raw memory, so a transposed view would be stored scrambled.
-    tensors = {name: np.ascontiguousarray(array) for name, array in draft.tensors.items()}
-    safetensors.numpy.save_file(tensors, folder / WEIGHTS)
+    _write_weights(draft.tensors, folder / WEIGHTS)
     for name, content in draft.assets.items():
         (folder / name).write_bytes(content)
     created = datetime.now(UTC).isoformat(timespec="seconds")
     manifest = Manifest(
-        format=1,
+        format=draft.format,
         kind=draft.kind,
         architecture=draft.architecture.model_dump(mode="json", exclude_none=True),
         provenance=draft.provenance.model_copy(update={"created": created}),

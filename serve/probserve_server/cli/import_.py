@@ -11,7 +11,8 @@ from probserve_server.cli.output import note
 from probserve_server.cli.parameters import PATH, comma_list, encoding_option, named_lists
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
-from probserve_server.importers.lm import Weights, import_lm
+from probserve_server.importers.lm.importing import import_lm
+from probserve_server.importers.lm.lstm import Weights
 from probserve_server.importers.mixture.importing import import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import PolicyOptions

@@ -10,8 +10,8 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.cli.output import Records, say
 from probserve_server.cli.parameters import PATH
 from probserve_server.errors import FileError
-from probserve_server.importers import lm
 from probserve_server.importers.detect import import_any
+from probserve_server.importers.lm import lstm
 from probserve_server.importers.policy import chains
 from probserve_server.importers.policy.options import NeedsFlag
 from probserve_server.importers.policy.variables import Variables, checkpoint_variables
@@ -53,7 +53,7 @@ def _show_source(path: Path) -> None:
     columns = ", ".join(getattr(draft.architecture, "columns", None) or ())
     _show({"columns": columns, "step": origin.step, "weights": origin.weights})
     _show({"precision": origin.precision})
-    _show_shapes({name: array.shape for name, array in draft.tensors.items()})
+    _show_shapes(draft.shapes())
 
 
 def _show_bundle(folder: Path) -> None:
@@ -71,14 +71,14 @@ def _show_bundle(folder: Path) -> None:
 
 def _show_checkpoint(checkpoint: Checkpoint) -> None:
     _show({"checkpoint": checkpoint.prefix, "format": checkpoint.format, "step": checkpoint.step()})
-    if lm.is_lm(checkpoint):
+    if lstm.is_lstm(checkpoint):
         try:
-            spec = lm.infer_spec(checkpoint)
+            spec = lstm.infer_spec(checkpoint)
             _show({"lm": spec.summary()})
             _show(
                 {
                     "weights": "ema and raw"
-                    if lm.find_averages(checkpoint, len(spec.layers))
+                    if lstm.find_averages(checkpoint, len(spec.layers))
                     else "raw"
                 }
             )

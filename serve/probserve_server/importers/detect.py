@@ -7,7 +7,8 @@ from pathlib import Path
 from probserve_server.bundle import layout
 from probserve_server.bundle.writing import Draft, publish
 from probserve_server.errors import FileError
-from probserve_server.importers import lm
+from probserve_server.importers.lm import lstm
+from probserve_server.importers.lm.importing import import_lm, is_transformer
 from probserve_server.importers.mixture.importing import NPZ_ARRAYS, import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
@@ -45,7 +46,7 @@ def kind_of(path: Path) -> str:
 
 def _is_lm(path: Path) -> bool:
     with checkpoint.open_checkpoint(path) as opened:
-        return lm.is_lm(opened)
+        return lstm.is_lstm(opened)
 
 
 def model_folder(source: Path, new_folder: Callable[[], Path]) -> Path:
@@ -57,6 +58,8 @@ def model_folder(source: Path, new_folder: Callable[[], Path]) -> Path:
 
 
 def import_any(path: Path) -> Draft:
+    if is_transformer(path):
+        return import_lm(path)
     source = identify(path)
     if source.format is Format.CHECKPOINT:
         return _import_checkpoint(path)
@@ -70,7 +73,7 @@ def import_any(path: Path) -> Draft:
 
 def _import_checkpoint(path: Path) -> Draft:
     if _is_lm(path):
-        return lm.import_lm(path)
+        return lstm.import_lstm(path)
     raise FileError(
         f"{path} is a checkpoint that does not describe itself; "
         "if it is a policy, run `probserve import policy` with its --activation first"

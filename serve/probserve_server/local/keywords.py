@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 
 from probserve_server.errors import InvalidField
-from probserve_server.importers.lm import Weights
+from probserve_server.importers.lm.lstm import Weights
 from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.readers.options import ReadOptions
 

@@ -10,7 +10,7 @@ from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError, InvalidField
 from probserve_server.importers import objects
 from probserve_server.importers.detect import kind_of
-from probserve_server.importers.lm import import_lm
+from probserve_server.importers.lm.importing import import_lm
 from probserve_server.importers.mixture.importing import import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.local import host

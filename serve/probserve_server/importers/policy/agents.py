@@ -93,7 +93,7 @@ def import_agent(source: Source, agent: Agent, options: PolicyOptions) -> Draft:
         replace(options, normalize=statistics),
         Provenance(source=source_name(source.path), format=source.format.value, step=agent.steps),
     )
-    if "observation.mean" in draft.tensors:
+    if "observation.mean" in draft.shapes():
         _log.info("observations are normalised with %s", statistics)
     return draft
 

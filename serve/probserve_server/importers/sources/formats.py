@@ -58,11 +58,19 @@ def identify(path: Path) -> Source:
         return _in_folder(path) if path.is_dir() else Source(path, _file_format(path))
 
 
-def _file_format(path: Path) -> Format:
-    with path.open("rb") as file:
-        start = file.read(len(_LFS_POINTER))
-    if start == _LFS_POINTER:
+def refuse_lfs_pointer(path: Path) -> None:
+    if _start(path) == _LFS_POINTER:
         raise FileError(f"{path} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER))
+
+
+def _file_format(path: Path) -> Format:
+    refuse_lfs_pointer(path)
+    start = _start(path)
     if start.startswith(b"PK"):
         return _zip_format(Archive(path))
     if start.startswith(b"\x89HDF"):

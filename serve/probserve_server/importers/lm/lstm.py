@@ -21,11 +21,11 @@ _LAYER_PARTS = {"kernel": "W_0", "bias": "B", "projection": "W_P_0"}
 _FORGET_BIAS = 1.0
 
 
-def is_lm(checkpoint: Checkpoint) -> bool:
+def is_lstm(checkpoint: Checkpoint) -> bool:
     return _BIAS in checkpoint.shapes and "model/emb_0" in checkpoint.shapes
 
 
-def import_lm(
+def import_lstm(
     source: Path,
     vocab: Path | None = None,
     weights: Weights | None = None,
@@ -54,7 +54,7 @@ def import_lm(
 
 def infer_spec(checkpoint: Checkpoint) -> LstmSpec:
     """Reads every size from the variables' shapes, and checks that they fit together."""
-    if not is_lm(checkpoint):
+    if not is_lstm(checkpoint):
         raise FileError(
             f"{checkpoint.prefix} is not a language model: it lacks model/emb_0 or {_BIAS} "
             "(`probserve inspect` lists what it has)"

@@ -1,0 +1,1 @@
+"""Language models: LSTM checkpoints, and Hugging Face Transformers."""

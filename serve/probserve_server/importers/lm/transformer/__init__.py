@@ -1,0 +1,1 @@
+"""Hugging Face Transformers, read without PyTorch or transformers."""
