@@ -12,7 +12,7 @@ import numpy as np
 
 from probserve import Error, Token
 
-_RAGGED = ("token_ids", "token_log_probs", "unknown")
+_RAGGED = ("token_ids", "token_log_probs", "unknown", "top_token_ids", "top_log_probs")
 
 
 def strict_json(text):
@@ -116,7 +116,8 @@ class HttpClient:
     def stream_sample(self, model, given=None, **options):
         for _, data in self._post(model, "sample", given=given, stream=True, **options).events:
             for token in data["tokens"]:
-                yield Token(**token, version=data["version"], seed=data["seed"])
+                found = {n: tuple(v) if isinstance(v, list) else v for n, v in token.items()}
+                yield Token(**found, version=data["version"], seed=data["seed"])
 
     def _post(self, model, method, timeout=60, **body):
         headers = {"Request-Timeout": str(timeout)}
@@ -145,6 +146,8 @@ def _result(document):
 
 def _array(name, value):
     if not isinstance(value, list) or (name == "values" and isinstance(value[0], str)):
+        return value
+    if name in ("tokens", "top_tokens"):
         return value
     if name in _RAGGED:
         return [_array("", row) for row in value]

@@ -9,7 +9,7 @@ import numpy as np
 
 from probserve import tensors
 from probserve._results import Array, Token
-from probserve.v1.data_pb2 import Payload, Tensor
+from probserve.v1.data_pb2 import Payload, Tensor, Texts
 from probserve.v1.inference_pb2 import StreamSampleResponse
 
 R = TypeVar("R")
@@ -29,9 +29,17 @@ def read_fields(response: Any) -> Fields:
         elif form is Payload:
             value = _read_array(value.tensor) if value.HasField("tensor") else value.texts.rows[:]
         elif form is not int and form is not str:
-            value = [_read_array(row) for row in value]
+            value = [row.rows[:] if type(row) is Texts else _read_array(row) for row in value]
         found[described.name] = value
+    if "top_tokens" in found:
+        found["top_tokens"] = nested_top_tokens(found)
     return found
+
+
+def nested_top_tokens(found: Fields) -> list[list[list[str]]]:
+    """[rows][tokens][k], from `top_tokens` as it travels, with each row's texts in one list."""
+    k = found["top_token_ids"][0].shape[1]
+    return [[row[at : at + k] for at in range(0, len(row), k)] for row in found["top_tokens"]]
 
 
 def _read_array(tensor: Tensor) -> Array:
@@ -64,7 +72,12 @@ def build(result: type[R], found: Fields) -> R:
 
 def read_tokens(response: StreamSampleResponse) -> list[Token]:
     shared = (response.version, response.seed, response.given_table or None)
-    return [
-        Token(t.row, t.token_id, t.text, t.log_prob, t.sampling_log_prob, t.finished, *shared)
-        for t in response.tokens
-    ]
+    return [_read_token(token, shared) for token in response.tokens]
+
+
+def _read_token(token: StreamSampleResponse.Token, shared: tuple[int, int, str | None]) -> Token:
+    drawn = (token.row, token.token_id, token.text, token.log_prob, token.sampling_log_prob)
+    if not token.top_token_ids:
+        return Token(*drawn, token.finished, *shared, token.stopped)
+    top = tuple(token.top_token_ids), tuple(token.top_log_probs), tuple(token.top_tokens)
+    return Token(*drawn, token.finished, *shared, token.stopped, *top)

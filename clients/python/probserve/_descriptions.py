@@ -39,6 +39,8 @@ class Provenance:
     weights: str
     averaged: tuple[str, ...]
     created: str
+    averaged_steps: tuple[int, ...] = ()
+    """The steps of the checkpoints that were averaged at import."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,7 @@ def _read_version(version: models_pb2.ModelVersion) -> VersionInfo:
             weights=origin.weights,
             averaged=tuple(origin.averaged),
             created=origin.created,
+            averaged_steps=tuple(origin.averaged_steps),
         ),
         device=version.device,
         labels=tuple(version.labels),

@@ -1,7 +1,7 @@
 """A method's arguments, checked, and as a protobuf message."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -24,7 +24,11 @@ class ScoreOptions(TypedDict, total=False):
     """The options of `score`. None leaves one at its default."""
 
     end: ArrayLike | None
-    """Language model: whether to score a closing `<S>`. One flag or one per row; default True."""
+    """Language model: whether to score the closing token. One flag or one per row; default True."""
+    top_logprobs: int | None
+    """Language model: asks for this many of the likeliest tokens at each place, up to 256."""
+    stride: int | None
+    """Transformer: scores text beyond the context, with a window that moves by so many tokens."""
     mask: ArrayLike | None
     """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
 
@@ -43,9 +47,13 @@ class SampleOptions(TypedDict, total=False):
     max_tokens: int | None
     """Language model: the longest draw; default 64."""
     top_k: int | None
-    """Language model: draws among the k likeliest words."""
+    """Language model: draws among the k likeliest tokens."""
     top_p: float | None
-    """Language model: draws among the fewest likeliest words that hold this much probability."""
+    """Language model: draws among the fewest likeliest tokens that hold this much probability."""
+    top_logprobs: int | None
+    """Language model: asks for this many of the likeliest tokens at each place, up to 256."""
+    stop: str | Sequence[str] | None
+    """Language model: a draw ends once its text holds this string, or any of these."""
     mask: ArrayLike | None
     """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
     row_offset: int | None
@@ -107,7 +115,7 @@ def arguments_of(message: Any) -> Arguments:
             value = _payloads.read(value)
         elif type(value) is Tensor:
             value = tensors.read(value)
-        elif field.name == "end":
+        elif field.name in ("end", "stop"):
             value = value[:]
         if field.name not in ("model", "raw_results"):
             arguments[field.name] = value
@@ -146,9 +154,21 @@ def _set_option(message: Any, name: str, value: Any) -> None:
         if flags.ndim != 1 or not flags.size or not np.isin(flags, (0, 1)).all():
             raise invalid(f"end: got {value!r}; expected one flag, or one per row", name)
         message.end.extend(flags.astype(bool).tolist())
+    elif name == "stop":
+        _set_stops(message, value)
     else:
         try:
             setattr(message, name, value.item() if isinstance(value, np.generic) else value)
         except (TypeError, ValueError, OverflowError):
             problem = "out of range" if isinstance(value, numbers.Integral) else "of the wrong type"
             raise invalid(f"{name}: {value!r} is {problem}", name) from None
+
+
+def _set_stops(message: Any, value: Any) -> None:
+    stops = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(stop, str) for stop in stops):
+        raise invalid(f"stop: got {value!r:.80}; expected a string, or a list of strings", "stop")
+    try:
+        message.stop.extend(stops)
+    except ValueError as cause:
+        raise _unreadable("stop", cause) from None

@@ -150,7 +150,7 @@ def _size_of_large(model: str, values: Any, given: Any, options: dict[str, Any])
     Protobuf measures a message by encoding it, which would copy the arrays twice more.
     """
     arrays = [rows for rows in (values, given) if rows is not None]
-    if "mask" in options or "end" in options:
+    if "mask" in options or "end" in options or "stop" in options:
         return 0
     if not all(type(rows) is ndarray and rows.dtype in tensors.WIRE_TYPES for rows in arrays):
         return 0

@@ -67,13 +67,30 @@ class _RowFacts(_Result):
     """What Score and Sample both tell about a row."""
 
     token_ids: list[Array] | None = None
-    """Language model: each row's scored tokens, a closing `<S>` included."""
+    """Language model: each row's scored tokens, with the closing one (`<S>`, or the EOS)."""
     token_log_probs: list[Array] | None = None
     """Language model: the log-probability of each scored token."""
     unknown: list[Array] | None = None
-    """Language model: whether each scored token is `<UNK>`."""
+    """Language model: whether each scored token stands for a word that the vocabulary lacks."""
     perplexity: Array | None = None
     """Language model: exp(-log_prob / tokens); NaN for no tokens."""
+    unknown_share: Array | None = field(default=None, kw_only=True)
+    """Language model: the share of the row's words that are unknown; NaN for no words."""
+    known_perplexity: Array | None = field(default=None, kw_only=True)
+    """Language model: `perplexity` without the unknown tokens, which are cheap; NaN if no word
+    was known."""
+    bits_per_byte: Array | None = field(default=None, kw_only=True)
+    """Language model: -log_prob in bits, over the text's UTF-8 bytes; NaN for no bytes."""
+    is_greedy: Array | None = field(default=None, kw_only=True)
+    """Language model: whether every token was the model's likeliest."""
+    tokens: list[list[str]] | None = field(default=None, kw_only=True)
+    """Language model: the text of each token in `token_ids`."""
+    top_token_ids: list[Array] | None = field(default=None, kw_only=True)
+    """With `top_logprobs=k`: the likeliest tokens at each place, in order; [tokens, k] a row."""
+    top_log_probs: list[Array] | None = field(default=None, kw_only=True)
+    """Their log-probabilities under the model."""
+    top_tokens: list[list[list[str]]] | None = field(default=None, kw_only=True)
+    """Their texts."""
     component: Array | None = None
     """Mixture: the likeliest component (-1 if the row is impossible), or the one drawn from."""
     entropy: Array | None = None
@@ -101,9 +118,13 @@ class SampleResult(_RowFacts):
     seed: int = 0
     """The seed that replays the call."""
     finished: Array | None = None
-    """Language model: whether the draw ended with `<S>`."""
+    """Language model: whether the draw ended with the closing token."""
     actions: Array | None = None
     """Policy: `values` within the action bounds."""
+    stopped: Array | None = None
+    """Language model: whether it ended at a `stop` string, which `values` then leaves out."""
+    given_tokens: Array | None = None
+    """Language model: the tokens of the draw's prompt."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,15 +141,22 @@ class ResponsibilitiesResult(_Result):
 
 @dataclass(frozen=True)
 class Token:
-    """One token from `stream_sample`. The closing `<S>` comes too, with `finished` set."""
+    """One token from `stream_sample`. The closing one comes too, with `finished` set."""
 
     row: int
     """The draw that it belongs to: its index in the results of `sample`."""
     token_id: int
     text: str
+    """What it adds to the text; perhaps nothing yet. An LSTM's words are joined by spaces."""
     log_prob: float
     sampling_log_prob: float
     finished: bool
     version: int
     seed: int
     given_table: str | None = None
+    stopped: bool = False
+    """Whether it completed a `stop` string, and so is the draw's last."""
+    top_token_ids: tuple[int, ...] | None = None
+    """With `top_logprobs`: the likeliest tokens at its place, in order."""
+    top_log_probs: tuple[float, ...] | None = None
+    top_tokens: tuple[str, ...] | None = None

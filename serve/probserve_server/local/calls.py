@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from probserve import Token, _encoding, tensors
-from probserve._decoding import Fields
+from probserve._decoding import Fields, nested_top_tokens
 from probserve._encoding import Arguments
 from probserve_server.local.stepping import NO_LIMITS
 from probserve_server.models.calls import Array, Call, Outputs, Texts
@@ -40,15 +40,24 @@ def as_fields(outputs: Outputs, copy: bool = True) -> Fields:
         if form is np.ndarray:
             fields[name] = _as_received(value, copy)
         elif form is list:
-            fields[name] = [_as_received(row, True) for row in value]
+            fields[name] = [list(r) if type(r) is Texts else _as_received(r, True) for r in value]
         elif form is Texts:
             fields[name] = list(value)
+    if "top_tokens" in fields:
+        fields["top_tokens"] = nested_top_tokens(fields)
     return fields
 
 
 def as_tokens(progress: Outputs, first_row: int) -> list[Token]:
     shared: dict[str, Any] = {name: value for name, value in progress.items() if name != "tokens"}
-    return [Token(**t | {"row": first_row + t["row"]}, **shared) for t in progress["tokens"]]
+    return [_as_token(token | shared, first_row) for token in progress["tokens"]]
+
+
+def _as_token(made: Outputs, first_row: int) -> Token:
+    found = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in made.items()
+    }
+    return Token(**found | {"row": first_row + made["row"]})
 
 
 def _as_sent(array: Array) -> Array:

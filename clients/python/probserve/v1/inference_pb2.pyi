@@ -9,23 +9,27 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ScoreRequest(_message.Message):
-    __slots__ = ("model", "values", "given", "raw_results", "end", "mask")
+    __slots__ = ("model", "values", "given", "raw_results", "end", "mask", "top_logprobs", "stride")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
     RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
     model: str
     values: _data_pb2.Payload
     given: _data_pb2.Payload
     raw_results: bool
     end: _containers.RepeatedScalarFieldContainer[bool]
     mask: _data_pb2.Tensor
-    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    top_logprobs: int
+    stride: int
+    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stride: _Optional[int] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value", "tail_prob", "values_table", "given_table")
+    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value", "tail_prob", "values_table", "given_table", "tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "top_token_ids", "top_log_probs", "top_tokens")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     LOG_PROB_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +42,14 @@ class ScoreResponse(_message.Message):
     TAIL_PROB_FIELD_NUMBER: _ClassVar[int]
     VALUES_TABLE_FIELD_NUMBER: _ClassVar[int]
     GIVEN_TABLE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IS_GREEDY_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_BYTE_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_SHARE_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_PERPLEXITY_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
     version: int
     log_prob: _data_pb2.Tensor
     token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
@@ -50,10 +62,18 @@ class ScoreResponse(_message.Message):
     tail_prob: _data_pb2.Tensor
     values_table: str
     given_table: str
-    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., given_table: _Optional[str] = ...) -> None: ...
+    tokens: _containers.RepeatedCompositeFieldContainer[_data_pb2.Texts]
+    is_greedy: _data_pb2.Tensor
+    bits_per_byte: _data_pb2.Tensor
+    unknown_share: _data_pb2.Tensor
+    known_perplexity: _data_pb2.Tensor
+    top_token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    top_log_probs: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    top_tokens: _containers.RepeatedCompositeFieldContainer[_data_pb2.Texts]
+    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., given_table: _Optional[str] = ..., tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., is_greedy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., bits_per_byte: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unknown_share: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., known_perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask")
+    __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask", "top_logprobs", "stop")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
     RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +87,8 @@ class SampleRequest(_message.Message):
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     TOP_P_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
     model: str
     given: _data_pb2.Payload
     raw_results: bool
@@ -80,10 +102,12 @@ class SampleRequest(_message.Message):
     top_k: int
     top_p: float
     mask: _data_pb2.Tensor
-    def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    top_logprobs: int
+    stop: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value", "given_table")
+    __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value", "given_table", "tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "top_token_ids", "top_log_probs", "top_tokens", "stopped", "given_tokens")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +123,16 @@ class SampleResponse(_message.Message):
     ENTROPY_FIELD_NUMBER: _ClassVar[int]
     STATE_VALUE_FIELD_NUMBER: _ClassVar[int]
     GIVEN_TABLE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IS_GREEDY_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_BYTE_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_SHARE_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_PERPLEXITY_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     version: int
     seed: int
     values: _data_pb2.Payload
@@ -114,7 +148,17 @@ class SampleResponse(_message.Message):
     entropy: _data_pb2.Tensor
     state_value: _data_pb2.Tensor
     given_table: str
-    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_table: _Optional[str] = ...) -> None: ...
+    tokens: _containers.RepeatedCompositeFieldContainer[_data_pb2.Texts]
+    is_greedy: _data_pb2.Tensor
+    bits_per_byte: _data_pb2.Tensor
+    unknown_share: _data_pb2.Tensor
+    known_perplexity: _data_pb2.Tensor
+    top_token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    top_log_probs: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    top_tokens: _containers.RepeatedCompositeFieldContainer[_data_pb2.Texts]
+    stopped: _data_pb2.Tensor
+    given_tokens: _data_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_table: _Optional[str] = ..., tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., is_greedy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., bits_per_byte: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unknown_share: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., known_perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., stopped: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_tokens: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ResponsibilitiesRequest(_message.Message):
     __slots__ = ("model", "values", "raw_results", "impute")
@@ -153,20 +197,28 @@ class StreamSampleRequest(_message.Message):
 class StreamSampleResponse(_message.Message):
     __slots__ = ("version", "seed", "tokens", "given_table")
     class Token(_message.Message):
-        __slots__ = ("row", "token_id", "text", "log_prob", "sampling_log_prob", "finished")
+        __slots__ = ("row", "token_id", "text", "log_prob", "sampling_log_prob", "finished", "stopped", "top_token_ids", "top_log_probs", "top_tokens")
         ROW_FIELD_NUMBER: _ClassVar[int]
         TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
         TEXT_FIELD_NUMBER: _ClassVar[int]
         LOG_PROB_FIELD_NUMBER: _ClassVar[int]
         SAMPLING_LOG_PROB_FIELD_NUMBER: _ClassVar[int]
         FINISHED_FIELD_NUMBER: _ClassVar[int]
+        STOPPED_FIELD_NUMBER: _ClassVar[int]
+        TOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+        TOP_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
+        TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
         row: int
         token_id: int
         text: str
         log_prob: float
         sampling_log_prob: float
         finished: bool
-        def __init__(self, row: _Optional[int] = ..., token_id: _Optional[int] = ..., text: _Optional[str] = ..., log_prob: _Optional[float] = ..., sampling_log_prob: _Optional[float] = ..., finished: bool = ...) -> None: ...
+        stopped: bool
+        top_token_ids: _containers.RepeatedScalarFieldContainer[int]
+        top_log_probs: _containers.RepeatedScalarFieldContainer[float]
+        top_tokens: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, row: _Optional[int] = ..., token_id: _Optional[int] = ..., text: _Optional[str] = ..., log_prob: _Optional[float] = ..., sampling_log_prob: _Optional[float] = ..., finished: bool = ..., stopped: bool = ..., top_token_ids: _Optional[_Iterable[int]] = ..., top_log_probs: _Optional[_Iterable[float]] = ..., top_tokens: _Optional[_Iterable[str]] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]

@@ -40,20 +40,22 @@ class ColumnShape(_message.Message):
     def __init__(self, name: _Optional[str] = ..., categories: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Provenance(_message.Message):
-    __slots__ = ("source", "format", "step", "weights", "averaged", "created")
+    __slots__ = ("source", "format", "step", "weights", "averaged", "created", "averaged_steps")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     AVERAGED_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
+    AVERAGED_STEPS_FIELD_NUMBER: _ClassVar[int]
     source: str
     format: str
     step: int
     weights: str
     averaged: _containers.RepeatedScalarFieldContainer[str]
     created: str
-    def __init__(self, source: _Optional[str] = ..., format: _Optional[str] = ..., step: _Optional[int] = ..., weights: _Optional[str] = ..., averaged: _Optional[_Iterable[str]] = ..., created: _Optional[str] = ...) -> None: ...
+    averaged_steps: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, source: _Optional[str] = ..., format: _Optional[str] = ..., step: _Optional[int] = ..., weights: _Optional[str] = ..., averaged: _Optional[_Iterable[str]] = ..., created: _Optional[str] = ..., averaged_steps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelVersion(_message.Message):
     __slots__ = ("version", "state", "error", "kind", "summary", "methods", "values", "given", "provenance", "device", "labels", "table")

@@ -19,6 +19,7 @@ from probserve_server.models.calls import (
     Texts,
     TokenIds,
 )
+from probserve_server.transport.codecs.options import text_bytes
 
 
 def read_call(method: str, request: Any, limits: Limits) -> tuple[Call, bool]:
@@ -33,6 +34,8 @@ def read_call(method: str, request: Any, limits: Limits) -> tuple[Call, bool]:
             value = reader.tensor(name, value)
         elif field.is_repeated:
             value = reader.rows(value)
+            if field.type == field.TYPE_STRING:
+                reader.size += text_bytes(value)
         options[name] = value
     raw = options.pop("raw_results", False) or reader.saw_bytes
     model, values, given = (
@@ -54,7 +57,10 @@ def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:
         elif form is list:
             add = getattr(response, name).add
             for row in value:
-                tensors.write(add(), row, raw)
+                if type(row) is Texts:
+                    add(rows=row)
+                else:
+                    tensors.write(add(), row, raw)
         else:
             setattr(response, name, value)
 

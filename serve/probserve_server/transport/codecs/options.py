@@ -11,7 +11,14 @@ from probserve.v1 import data_pb2
 from probserve.v1.inference_pb2 import MultiplexRequest
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Payload, Texts
+from probserve_server.models.calls import (
+    RESPONSIBILITIES,
+    SAMPLE,
+    SCORE,
+    TEXT_BYTES,
+    Payload,
+    Texts,
+)
 
 PAYLOADS = {SCORE: ("values", "given"), SAMPLE: ("given",), RESPONSIBILITIES: ("values",)}
 
@@ -39,7 +46,19 @@ def is_known(name: str) -> bool:
 def tensor_axes(option: str) -> int:
     """The axes of an option that can differ by row; 0 for any other."""
     field = _FIELDS.get(option)
-    return 0 if field is None else 2 if field.message_type is _TENSOR else int(field.is_repeated)
+    if field is None or is_texts(option):
+        return 0
+    return 2 if field.message_type is _TENSOR else int(field.is_repeated)
+
+
+def is_texts(option: str) -> bool:
+    """Whether it is a list of strings, which holds for every row."""
+    return option in _FIELDS and _FIELDS[option].type == FieldDescriptor.TYPE_STRING
+
+
+def text_bytes(texts: list[str]) -> int:
+    """What such an option adds to the size of its call."""
+    return sum(map(len, texts)) + TEXT_BYTES * len(texts)
 
 
 def from_parameter(name: str, value: Any, as_text: bool) -> Any:
@@ -52,12 +71,18 @@ def from_parameter(name: str, value: Any, as_text: bool) -> Any:
         return None
     if field.message_type is not None:
         raise InvalidField(name, "got a parameter; expected an input tensor")
+    if is_texts(name):
+        return _texts(name, value)
     value = _scalar(field, value, as_text)
     return [value] if field.is_repeated else value
 
 
 def from_tensor(name: str, cells: Payload, limits: Limits) -> Any:
-    """For an option that has `tensor_axes`."""
+    """For an option that has `tensor_axes`, or `is_texts`."""
+    if is_texts(name):
+        if type(cells) is not Texts:
+            raise InvalidField(name, "got numbers; expected text")
+        return list(cells)
     if not isinstance(cells, np.ndarray):
         got = "text" if isinstance(cells, Texts) else "rows of another form"
         raise InvalidField(name, f"got {got}; expected flags")
@@ -67,6 +92,14 @@ def from_tensor(name: str, cells: Payload, limits: Limits) -> Any:
     if not cells.size or cells.size != len(cells) or not np.isin(cells, (0, 1)).all():
         raise InvalidField(name, "expected one flag, or one per row")
     return cells.ravel().astype(bool).tolist()
+
+
+def _texts(name: str, value: Any) -> list[str]:
+    texts = value if type(value) is list else [value]
+    if not set(map(type, texts)) <= {str}:
+        got = reprlib.repr(value)
+        raise InvalidField(name, f"got {got:.80}; expected a string, or a list of strings")
+    return texts
 
 
 def _scalar(field: Any, value: Any, as_text: bool) -> Any:

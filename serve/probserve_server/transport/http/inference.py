@@ -127,7 +127,7 @@ async def plain(method: str, exchange: Exchange, model: str) -> web.StreamRespon
         if isinstance(request, StreamingCall):
             return await request.send_events()
         outputs = await request.outputs()
-    return await exchange.send(as_sent(outputs))
+    return await exchange.send(as_sent(calls.write_outputs(outputs)))
 
 
 async def infer(exchange: Exchange, model: str, version: str = "") -> web.StreamResponse:

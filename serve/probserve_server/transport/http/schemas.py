@@ -87,6 +87,8 @@ def _request(message: Any) -> Schema:
             flag = {"enum": [True, False, 0, 1]}
             forms = (flag, _list(flag), _list(_list(flag)))
             properties[field.name] = _any(*forms[axes - 1 : axes + 1])
+        elif options.is_texts(field.name):
+            properties[field.name] = _any(_STRING, _list(_STRING))
         elif field.name not in _NOT_IN_JSON:
             properties[field.name] = _field(field)
     return _object(properties) | {"additionalProperties": False}
@@ -94,7 +96,19 @@ def _request(message: Any) -> Schema:
 
 def _results(message: Any) -> Schema:
     properties = {f.name: ref("Result") if f.message_type else _field(f) for f in message.fields}
-    return _object(properties | {"log_prob": _list(ref("Real"))}, "version", "log_prob")
+    properties |= {name: _list(row) for name, row in _result_rows().items() if name in properties}
+    return _object(properties, "version", "log_prob")
+
+
+def _result_rows() -> dict[str, Schema]:
+    """One row of the results that are not just a `Result`."""
+    return {
+        "log_prob": ref("Real"),
+        "tokens": _list(_STRING),
+        "top_token_ids": _list(_list(_INTEGER)),
+        "top_log_probs": _list(_list(ref("Real"))),
+        "top_tokens": _list(_list(_STRING)),
+    }
 
 
 def _message(message: Any) -> Schema:

@@ -1,11 +1,12 @@
-"""The body of a plain JSON request as a call."""
+"""The body of a plain JSON request as a call, and its results as the body of the answer."""
 
 from collections.abc import Iterable
 from typing import Any
 
+from probserve._decoding import nested_top_tokens
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField
-from probserve_server.models.calls import SAMPLE, Call, TableRows
+from probserve_server.models.calls import SAMPLE, Call, Outputs, TableRows
 from probserve_server.transport.codecs import options
 from probserve_server.transport.codecs.json.parsing import member
 from probserve_server.transport.codecs.json.rows import data_bytes, read_rows
@@ -31,6 +32,12 @@ def read_call(model: str, method: str, body: dict[str, Any], limits: Limits) -> 
     return call
 
 
+def write_outputs(outputs: Outputs) -> Outputs:
+    if "top_tokens" not in outputs:
+        return outputs
+    return outputs | {"top_tokens": nested_top_tokens(outputs)}
+
+
 def refuse_in_query(names: Iterable[str]) -> None:
     """An option there would be lost without a word. Other names may be a gateway's."""
     for name in names:
@@ -39,6 +46,10 @@ def refuse_in_query(names: Iterable[str]) -> None:
 
 
 def _read_option(call: Call, name: str, value: Any, limits: Limits) -> Any:
+    if options.is_texts(name):
+        texts = options.from_parameter(name, value, as_text=False)
+        call.size += options.text_bytes(texts)
+        return texts
     if not options.tensor_axes(name):
         # JavaScript has no numbers for seeds above 2^53.
         return options.from_parameter(name, value, as_text=name == "seed")

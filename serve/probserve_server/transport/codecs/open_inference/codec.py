@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,8 @@ def fill_call(call: Call, inputs: Tensors, parameters: dict[str, Any], limits: L
     for name, value in parameters.items():
         if name not in _NOT_OPTIONS:  # Some clients can send a real number only as text.
             call.options[name] = options.from_parameter(name, value, as_text=True)
+            if options.is_texts(name):
+                call.size += options.text_bytes(call.options[name])
     for name, cells in inputs.items():
         _check_option_input(call, name)
         call.options[name] = options.from_tensor(name, cells, limits)
@@ -141,7 +144,7 @@ def _check_option_input(call: Call, name: str) -> None:
         raise InvalidField(name, f"{call.method} takes {' and '.join(PAYLOADS[call.method])}")
     if name in call.options:
         raise InvalidField(name, "comes both as an input and as a parameter")
-    if not options.tensor_axes(name):
+    if not options.tensor_axes(name) and not options.is_texts(name):
         raise InvalidInput(
             f"there is no input {name[:130]!r}; expected `values`, `given`, a column such as "
             "`values.NAME`, or an option that differs by row"
@@ -187,10 +190,16 @@ def _as_tensors(outputs: Outputs) -> Tensors:
         if form is np.ndarray or form is Texts:
             found[name] = value
         elif form is list:
-            found[name] = np.concatenate(value)
-            found[f"{name}_lengths"] = np.array([len(row) for row in value], np.int64)
+            found[name], found[f"{name}_lengths"] = _end_to_end(value)
         elif form is str:
             found[name] = Texts([value])
         elif name != "version":
             found[name] = np.array([value], np.uint64)
     return found
+
+
+def _end_to_end(rows: list[Any]) -> tuple[Array | Texts, Array]:
+    """The rows' elements on one axis, and how many of them each row has."""
+    if type(rows[0]) is Texts:
+        return Texts(chain.from_iterable(rows)), np.array([len(row) for row in rows], np.int64)
+    return np.concatenate(rows, axis=None), np.array([row.size for row in rows], np.int64)

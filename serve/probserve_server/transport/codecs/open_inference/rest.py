@@ -10,6 +10,7 @@ from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField
 from probserve_server.models.calls import TEXT_BYTES, Array, Call, Outputs, Texts
 from probserve_server.repository.catalog import Catalog
+from probserve_server.transport.codecs import options
 from probserve_server.transport.codecs.json.parsing import Text, member, shown
 from probserve_server.transport.codecs.json.rows import data_bytes
 from probserve_server.transport.codecs.open_inference import codec, tensors
@@ -133,7 +134,7 @@ def _read_parameters(document: dict[str, Any]) -> dict[str, Any]:
         return {}
     found = {}
     for name, value in member(document, "parameters", dict, {}).items():
-        if type(value) in (list, dict):
+        if type(value) in (list, dict) and not options.is_texts(name):
             raise InvalidField(name, f"got {shown(value)}; expected a number, a flag or a string")
         if value is not None:
             found[name] = value
