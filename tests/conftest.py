@@ -80,6 +80,8 @@ def repository(tmp_path_factory):
     models = tmp_path_factory.mktemp("models")
     shutil.copytree(DEMO, models, dirs_exist_ok=True)
     _import_reference_cases(models, ["two-layer-v1", "tiny-no-ema"], ["categorical-2x2"])
+    for name in ("gpt2", "llama"):
+        cli("import", "lm", cases.TRANSFORMERS[name], "--to", models / name)
     _import_synthetic_models(models, tmp_path_factory.mktemp("sources"))
     return models
 

@@ -31,6 +31,7 @@ _LIMITS = {
     "max_queue_seconds": "Their estimated time.",
     "max_total_rows": "Rows or tokens in all unfinished calls.",
     "max_total_bytes": "All the memory that callers can make the server take.",
+    "max_kv_cache_bytes": "The KV cache of each version of a Transformer.",
     "max_bundle_bytes": "The largest bundle to load.",
 }
 

@@ -45,8 +45,10 @@ class Program:
 class Graph:
     """One TensorFlow graph and its session. Built by one thread, then never changed."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, cache_bytes: int = 0) -> None:
         self.device = device
+        self.cache_bytes = cache_bytes
+        """What its model may keep of calls, as a Transformer does their keys and values."""
         self.graph = tf.Graph()
         self._session = _open_session(self.graph, device)
         self._uploads: list[tuple[Tensor, NDArray[Any], Any]] = []
@@ -85,6 +87,13 @@ class Graph:
         self._uploads.append((source, array, variable.initializer))
         if sum(array.nbytes for _, array, _ in self._uploads) > _UPLOAD_BYTES:
             self._upload()
+        return variable
+
+    def scratch(self, *shape: int) -> Tensor:
+        """A float32 `tf.Variable` that starts as anything. Its pages are taken as it is written."""
+        empty = tf.raw_ops.Empty(shape=shape, dtype=tf.float32, init=False)
+        variable = tf.Variable(empty, trainable=False)
+        self._session.run(variable.initializer)
         return variable
 
     def weight(self, array: NDArray[Any]) -> Tensor:

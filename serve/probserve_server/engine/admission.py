@@ -85,6 +85,9 @@ class Admission:
         load = Load(calls, cost.rows, demand.request_bytes + answer_bytes, microseconds)
         memory = load.bytes + demand.object_bytes + cost.state_bytes + calls * _CALL_BYTES
         self._check_size(load, answer_bytes, memory, demand.unit)
+        if cost.cache_bytes > self._limits.max_kv_cache_bytes:
+            what = "the KV cache of its longest sequence would take"
+            raise self._limits.too_large("max_kv_cache_bytes", cost.cache_bytes, "bytes", what)
         if not again:
             self._check_room(queue, load, demand.unit)
         charges = self._charge(demand.calls, memory // calls, again)

@@ -104,7 +104,14 @@ class Engine:
             name, version = servable.name, servable.version
             queue = self.admission.queues.setdefault(name, Load())
             self._schedulers[servable] = Scheduler(
-                name, version, model, queue, self, self.instruments, self._loop
+                name,
+                version,
+                model,
+                queue,
+                self,
+                self.instruments,
+                self._loop,
+                self.limits.max_kv_cache_bytes,
             )
 
     def retire(self, servable: Servable, then: Callable[[], object]) -> None:
@@ -136,7 +143,9 @@ class Engine:
     def finish(self, task: Task, failure: Failure | None, now: float) -> None:
         self._release(task)
         requests = task.requests
-        if failure is None:
+        if failure is None and task.job.sequel:
+            self._start_sequel(task, task.job.sequel)
+        elif failure is None:
             self._resolve(task, now)
         elif len(requests) > 1 and failure is task.job.failure:
             # Some row cannot be answered. Alone, its call fails and the others do not.
@@ -193,13 +202,19 @@ class Engine:
             except Exception as error:
                 self._fail(request, error)
 
+    def _start_sequel(self, task: Task, call: Call) -> None:
+        try:
+            self._start(task.scheduler, task.requests, call).versions = task.versions
+        except Exception as error:
+            self._fail(task.requests[0], error)
+
     def _route(self, call: Call) -> Scheduler:
         self.limits.check_message("the request holds", call.size)
         return self._schedulers[routing.route(self.catalog, call)]
 
     def _start(
         self, scheduler: Scheduler, requests: list[Request], call: Call, again: bool = False
-    ) -> None:
+    ) -> Task:
         """Admits, validates and queues a call. If it raises, the call holds nothing."""
         limits, admission = self.limits, self.admission
         model, versions = scheduler.model, {"version": scheduler.version}
@@ -226,11 +241,17 @@ class Engine:
         task.started = again
         for request in requests:
             request.task = task
-        scheduler.add(task)
+        if cost.cache_bytes:
+            scheduler.cache.join(task)
+        else:
+            scheduler.add(task)
+        return task
 
     def _release(self, task: Task) -> None:
         """The one way out for an admitted job, however it ends."""
         self.admission.release(task.reservation)
+        if task.cost.cache_bytes:
+            task.scheduler.cache.leave(task)
         for request in task.requests:
             request.task = None
         try:

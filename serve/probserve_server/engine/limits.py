@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from probserve_server.bundle.layout import MAX_BUNDLE_BYTES
 from probserve_server.errors import QueueFull, TooLarge
+from probserve_server.models.base import KV_CACHE_BYTES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Limits:
     max_queue_seconds: float = 20.0
     max_total_rows: int = 2_000_000
     max_total_bytes: int = 1 << 30
+    max_kv_cache_bytes: int = KV_CACHE_BYTES
     max_bundle_bytes: int = MAX_BUNDLE_BYTES
 
     def check_rows(self, count: int, unit: str = "rows") -> None:

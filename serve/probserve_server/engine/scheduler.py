@@ -4,6 +4,7 @@ from collections import OrderedDict
 from typing import Protocol
 
 from probserve_server.engine.admission import Load
+from probserve_server.engine.cache_line import CacheLine
 from probserve_server.engine.loop import EventLoop
 from probserve_server.engine.task import Task
 from probserve_server.errors import Failure, as_failure
@@ -46,11 +47,13 @@ class Scheduler:
         owner: Owner,
         instruments: Instruments,
         loop: EventLoop,
+        cache_bytes: int,
     ) -> None:
         self.name = name
         self.version = version
         self.model = model
         self.queue = queue
+        self.cache = CacheLine(cache_bytes, self.add)
         self.series = {m: instruments.series(name, m, model.unit) for m in model.options}
         self._counter = instruments.counter
         self._owner = owner
@@ -95,9 +98,10 @@ class Scheduler:
         if not batch:
             self._settle(batch, size, None, 0.0)
             return
-        self._count(batch, size, now)
+        if not runner.is_preliminary:
+            self._count(batch, now)
         if size * runner.flops <= self._inline_flops:
-            self._settle(batch, size, *self._run(batch))
+            self._settle(batch, *self._run(batch, size))
         else:
             self._thread.submit(self._run_off_loop, batch, size)
 
@@ -124,7 +128,7 @@ class Scheduler:
             del self._waiting[runner]
         return batch, size
 
-    def _count(self, batch: list[Task], size: int, now: float) -> None:
+    def _count(self, batch: list[Task], now: float) -> None:
         """Counts the requests whose first step this is. A runner serves a single method."""
         series = self.series[batch[0].call.method]
         calls = fresh = 0
@@ -135,31 +139,32 @@ class Scheduler:
                 fresh += task.waiting
                 series.queue_time.observe(now - task.requests[0].arrived, task.waiting)
         series.batch_calls.observe(calls)
-        series.batch_rows.observe(size)
         if fresh:
             self._counter.add(series.slot, fresh)
 
-    def _run(self, batch: list[Task]) -> tuple[Failure | None, float]:
-        """A step's failure and its seconds. A bug fails its batch, and the scheduler goes on."""
+    def _run(self, batch: list[Task], size: int) -> tuple[int, Failure | None, float]:
+        """A step's size, failure and seconds. A bug fails its batch, and the scheduler goes on."""
         started = self._loop.clock()
         try:
-            batch[0].job.runner.step([task.job for task in batch])
+            size = batch[0].job.runner.step([task.job for task in batch]) or size
         except Exception as error:
-            return as_failure(error), 0.0
-        return None, self._loop.clock() - started
+            return size, as_failure(error), 0.0
+        return size, None, self._loop.clock() - started
 
     def _run_off_loop(self, batch: list[Task], size: int) -> None:
         """Runs on the scheduler's thread."""
         with self._device.turn():
-            outcome = self._run(batch)
-        self._loop.call_soon_threadsafe(self._settle, batch, size, *outcome)
+            outcome = self._run(batch, size)
+        self._loop.call_soon_threadsafe(self._settle, batch, *outcome)
 
     def _settle(
         self, batch: list[Task], size: int, failure: Failure | None, seconds: float
     ) -> None:
-        # A small batch is mostly overhead, and says little about how fast a queue would clear.
-        if seconds and 2 * size >= batch[0].job.runner.max_batch_size:
-            self._learn_pace(batch[0], size, seconds)
+        if batch and not (runner := batch[0].job.runner).is_preliminary:
+            self.series[batch[0].call.method].batch_rows.observe(size)
+            # A small batch is mostly overhead, and says little about how fast a queue would clear.
+            if seconds and 2 * size >= runner.max_batch_size:
+                self._learn_pace(batch[0], size, seconds)
         now = self._loop.clock()
         for task in batch:
             self._settle_task(task, failure, now)
@@ -175,8 +180,8 @@ class Scheduler:
             self._owner.expire(task, now)
         if not task.waiting:
             return
-        if (failure := failure or job.failure) or job.outputs is not None:
-            self._owner.finish(task, failure, now)
+        if failure or job.is_over:
+            self._owner.finish(task, failure or job.failure, now)
         else:
             self.add(task)
 

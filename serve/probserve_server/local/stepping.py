@@ -67,7 +67,10 @@ class _InlineEngine:
     def __init__(self, catalog: Catalog, servable: Servable, counter: RequestCounter) -> None:
         self.due: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
         loop = EventLoop(time.monotonic, self._soon, self._soon, lambda _: _InPlace())
-        self._engine = Engine(catalog, NO_LIMITS, Instruments(counter, Metrics(counter)), loop)
+        # The cache has a size even here, and a longer sequence must be refused.
+        cache_bytes = servable.model.graph.cache_bytes if servable.model else 0
+        limits = dataclasses.replace(NO_LIMITS, max_kv_cache_bytes=cache_bytes)
+        self._engine = Engine(catalog, limits, Instruments(counter, Metrics(counter)), loop)
         self._engine.open(servable)
         self._account = Account(self._engine.admission.memory)
 

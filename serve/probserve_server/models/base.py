@@ -17,6 +17,9 @@ from probserve_server.models.results import Result
 if TYPE_CHECKING:
     from probserve_server.compute.graph import Graph
 
+KV_CACHE_BYTES = 1 << 30
+"""The size of a version's cache, unless another is asked for."""
+
 
 @dataclass(frozen=True)
 class ColumnShape:
@@ -82,9 +85,11 @@ class Cost(NamedTuple):
     """Rows, or a language model's tokens."""
     flops: float
     state_bytes: int
-    """What its job holds beside the request and the answer, such as converted rows or a cache."""
+    """What its job holds beside the request and the answer, such as converted rows."""
     answer_bytes: int
     """Its results on the wire, at eight bytes a number."""
+    cache_bytes: int = 0
+    """What it needs of its version's KV cache while it runs."""
 
 
 class Job:
@@ -103,6 +108,12 @@ class Job:
     """Set by the step that finishes it."""
     failure: Failure | None = None
     """Set by a step that finds that this call alone cannot be answered."""
+    sequel: Call | None = None
+    """Set by the step that finishes a preliminary job: the call in the form in which it goes on."""
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.outputs is None and self.failure is None and self.sequel is None)
 
     def take_progress(self) -> Outputs | None:
         """What a streaming call has made since the last time that this was asked."""
@@ -119,10 +130,15 @@ class Runner(ABC):
     """The most that the step sizes of a batch may add up to."""
     flops: float
     """Floating-point operations per unit of step size. Infinite if no step is ever short."""
+    is_preliminary = False
+    """Whether its jobs only end in a `sequel`, so that their calls have not yet started to run."""
 
     @abstractmethod
-    def step(self, jobs: Sequence[Any]) -> None:
-        """Runs one batch. A model's steps never overlap."""
+    def step(self, jobs: Sequence[Any]) -> int | None:
+        """Runs one batch. A model's steps never overlap.
+
+        Returns the batch's size, if that can differ from the sum of its jobs' step sizes.
+        """
 
 
 class Model(ABC):
@@ -172,7 +188,7 @@ class Model(ABC):
     def run(self, call: Call) -> Outputs:
         """Answers one call on this thread, for warming up."""
         job = self.prepare(call)
-        while job.outputs is None and job.failure is None:
+        while not job.is_over:
             job.runner.step([job])
         job.release()
-        return job.outputs or {}
+        return self.run(job.sequel) if job.sequel else job.outputs or {}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.errors import FileError
-from probserve_server.models.base import Model, Spec
+from probserve_server.models.base import KV_CACHE_BYTES, Model, Spec
 from probserve_server.models.table.spec import TABLE, TableSpec
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Each names the kind's (architecture, model) classes. They are named, not imported, so that
 # describing a bundle does not start TensorFlow.
 KINDS = {
-    "lm": (f"{__package__}.lm.lstm.spec:LstmSpec", f"{__package__}.lm.model:LanguageModel"),
+    "lm": (f"{__package__}.lm.lstm.spec:LstmSpec", f"{__package__}.lm.lstm.model:LstmModel"),
     "mixture": (f"{__package__}.mixture.spec:MixtureSpec", f"{__package__}.mixture.model:Mixture"),
     "policy": (f"{__package__}.policy.spec:PolicySpec", f"{__package__}.policy.model:Policy"),
 }
@@ -45,12 +45,12 @@ def read_spec(bundle: Bundle) -> Spec:
     return spec
 
 
-def load_model(bundle: Bundle, device: "Device") -> Model:
+def load_model(bundle: Bundle, device: "Device", cache_bytes: int = KV_CACHE_BYTES) -> Model:
     """Puts the bundle's weights on `device`, and warms every program."""
     from probserve_server.compute.graph import Graph
 
     spec = read_spec(bundle)
-    graph = Graph(device)
+    graph = Graph(device, cache_bytes)
     try:
         with graph.building():
             model: Model = pkgutil.resolve_name(_classes(bundle)[1])(spec, bundle, graph)

@@ -10,6 +10,7 @@ from probserve_server.bundle.reading import Bundle, read_manifest
 from probserve_server.compute.allocator import return_memory
 from probserve_server.compute.devices import Device
 from probserve_server.errors import FileError
+from probserve_server.models.base import KV_CACHE_BYTES
 from probserve_server.models.kinds import load_model, read_spec
 from probserve_server.models.table.spec import TableSpec
 from probserve_server.models.table.table import FeatureTable
@@ -23,11 +24,16 @@ class Loader:
     """Its methods other than `run` block, and are meant to be given to `run`."""
 
     def __init__(
-        self, repository: Repository, device_for: Callable[[str], Device], max_bytes: int
+        self,
+        repository: Repository,
+        device_for: Callable[[str], Device],
+        max_bytes: int,
+        cache_bytes: int = KV_CACHE_BYTES,
     ) -> None:
         self.repository = repository
         self._device_for = device_for
         self._max_bytes = max_bytes
+        self._cache_bytes = cache_bytes
         self._thread = ThreadPoolExecutor(1, "loader")
 
     async def run(self, action: Callable[..., T], *arguments: object) -> T:
@@ -41,7 +47,7 @@ class Loader:
         content = (
             FeatureTable(spec, bundle)
             if isinstance(spec, TableSpec)
-            else load_model(bundle, device)
+            else load_model(bundle, device, self._cache_bytes)
         )
         servable = Servable(name, candidate.number, content, device, bundle.manifest, candidate)
         try:

@@ -31,7 +31,8 @@ class Components:
     def __init__(self, config: ServerConfig, cleanup: ExitStack) -> None:
         self.threads = config.threads or usable_cores()
         devices = _devices(config.devices, self.threads)
-        loader = Loader(config.repository, devices, config.limits.max_bundle_bytes)
+        sizes = config.limits.max_bundle_bytes, config.limits.max_kv_cache_bytes
+        loader = Loader(config.repository, devices, *sizes)
         self.tokens = Tokens(config.tokens) if config.tokens else None
         counter = RequestCounter(self.threads)
         instruments = Instruments(counter, Metrics(counter))

@@ -1,14 +1,43 @@
 """A call's sequences as a tree, so that a prefix that they share is computed once."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from probserve_server.models.calls import Array
 
 START = -1
-"""The node of the empty prefix, whose state is all zeros."""
+"""The node of the empty prefix."""
+
+
+class Piece(NamedTuple):
+    """Tokens for a decoder to read in one step, packed along one axis. Indices are int64."""
+
+    known: Array
+    """The states from which it starts."""
+    tokens: Array
+    parents: Array
+    """What each token follows: the place of an earlier one, or ~i for state i of `known`."""
+    kept: Array
+    """The places of the tokens whose states are wanted."""
+
+    @classmethod
+    def after(cls, states: Array, tokens: Array) -> "Piece":
+        """One token for each state."""
+        places = np.arange(len(tokens))
+        return cls(states, tokens, ~places, places)
+
+    @classmethod
+    def join(cls, pieces: Sequence["Piece"]) -> "Piece":
+        if len(pieces) == 1:
+            return pieces[0]
+        known, tokens, parents, kept = map(np.concatenate, zip(*pieces, strict=True))
+        sizes = np.array([[len(part) for part in piece] for piece in pieces])
+        known_before, tokens_before = (sizes.cumsum(0) - sizes).T[:2]
+        shifts = np.repeat([-known_before, tokens_before], sizes[:, 1], axis=1)
+        parents += np.where(parents < 0, *shifts)
+        return cls(known, tokens, parents, kept + np.repeat(tokens_before, sizes[:, 3]))
 
 
 class PrefixTree:
@@ -18,27 +47,28 @@ class PrefixTree:
     sorted order keeps those few.
     """
 
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.parents: list[int] = []
-        self.states: dict[int, Array] = {}
+    def __init__(self, start: Array) -> None:
+        self.states = {START: start}
+        """Each is an array of one state."""
         self.done = 0
         """How many nodes have been read."""
+        self._tokens: list[int] = []
+        self._parents: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
         self._needed_until: dict[int, float] = {}
 
     @property
     def unread(self) -> int:
-        return len(self.tokens) - self.done
+        return len(self._tokens) - self.done
 
     def add(self, node: int, tokens: Iterable[int]) -> list[int]:
         """The path from `node` through `tokens`: `node` itself, then a node per token."""
         path = [node]
         for token in tokens:
-            child = self._children.setdefault((node, token), len(self.tokens))
-            if child == len(self.tokens):
-                self.tokens.append(token)
-                self.parents.append(node)
+            child = self._children.setdefault((node, token), len(self._tokens))
+            if child == len(self._tokens):
+                self._tokens.append(token)
+                self._parents.append(node)
                 self._needed_until[node] = max(child, self._needed_until.get(node, 0))
             path.append(node := child)
         return path
@@ -47,67 +77,51 @@ class PrefixTree:
         """Leaves the node's state in `states` for good."""
         self._needed_until[node] = np.inf
 
-    def is_needed(self, node: int, done: int) -> bool:
+    def skip(self, cached: Callable[[Array, int], Array | None], most: int) -> None:
+        """Moves past up to `most` nodes, for as long as `cached` has their states."""
+        for node in range(self.done, self.done + most):
+            state = cached(self.states[self._parents[node]], self._tokens[node])
+            if state is None:
+                break
+            self.states[node] = state
+            self.done += 1
+
+    def cut(self, count: int) -> Piece:
+        """The next `count` nodes. `advance` must follow."""
+        start, stop = self.done, self.done + count
+        parents = self._parents[start:stop]
+        outside = {node: ~i for i, node in enumerate({node for node in parents if node < start})}
+        kept = [node - start for node in range(start, stop) if self._is_needed(node, stop)]
+        return Piece(
+            known=np.concatenate([self.states[node] for node in outside]),
+            tokens=np.array(self._tokens[start:stop], np.int64),
+            parents=np.array([outside.get(node, node - start) for node in parents], np.int64),
+            kept=np.array(kept, np.int64),
+        )
+
+    def advance(self, piece: Piece, states: Array) -> None:
+        """Moves past a piece of its own, given the states of the `kept` tokens."""
+        start, self.done = self.done, self.done + len(piece.tokens)
+        self.states = {n: s for n, s in self.states.items() if self._is_needed(n, self.done)}
+        for row, place in enumerate(piece.kept.tolist()):
+            self.states[start + place] = states[row : row + 1].copy()
+
+    def _is_needed(self, node: int, done: int) -> bool:
         return self._needed_until.get(node, -1) >= done
 
 
-@dataclass(frozen=True)
-class Piece:
-    """The next nodes of some trees, laid out for `Lstm.read_tree`. Indices are int64."""
+def advance_trees(trees: Sequence[PrefixTree], pieces: Sequence[Piece], states: Array) -> Array:
+    """Hands each tree the states of its piece, in order. Returns those that are left."""
+    for tree, piece in zip(trees, pieces, strict=True):
+        tree.advance(piece, states)
+        states = states[len(piece.kept) :]
+    return states
 
-    known: Array
-    tokens: Array
-    parents: Array
-    ends: Array
-    kept: Array
-    """The rows of the result that the trees need back."""
-    rows: list[Array]
-    """For each tree, the row of the result for each of its nodes in this piece."""
-    _trees: Sequence[tuple[PrefixTree, int]]
-    _kept_nodes: list[tuple[PrefixTree, int]]
 
-    @classmethod
-    def cut(cls, trees: Sequence[tuple[PrefixTree, int]], state_size: int) -> "Piece":
-        """Takes from each tree as many nodes as its number says."""
-        known = [np.zeros(state_size, np.float32)]
-        tokens: list[int] = []
-        links: list[int] = []  # A place in `tokens`; or ~i, for row i of `known`.
-        levels: list[int] = []
-        kept: list[int] = []
-        kept_nodes = []
-        for tree, count in trees:
-            shift = len(tokens) - tree.done
-            outside = {START: ~0}
-            for node in range(tree.done, tree.done + count):
-                parent = tree.parents[node]
-                if parent < tree.done and parent not in outside:
-                    outside[parent] = ~len(known)
-                    known.append(tree.states[parent])
-                link = outside.get(parent, parent + shift)
-                links.append(link)
-                levels.append(0 if link < 0 else levels[link] + 1)
-                tokens.append(tree.tokens[node])
-                if tree.is_needed(node, tree.done + count):
-                    kept.append(node + shift)
-                    kept_nodes.append((tree, node))
-        order = np.argsort(levels, kind="stable")
-        rows = len(known) + np.argsort(order)
-        sorted_links = np.array(links)[order]
-        return cls(
-            known=np.array(known),
-            tokens=np.array(tokens, np.int64)[order],
-            parents=np.where(sorted_links < 0, ~sorted_links, rows[np.maximum(sorted_links, 0)]),
-            ends=np.bincount(levels).cumsum(),
-            kept=rows[kept],
-            rows=np.split(rows, np.cumsum([count for _, count in trees])[:-1]),
-            _trees=trees,
-            _kept_nodes=kept_nodes,
-        )
-
-    def finish(self, states: Array) -> None:
-        """Moves the trees past this piece, given the states of the `kept` rows."""
-        for tree, count in self._trees:
-            tree.done += count
-            tree.states = {n: s for n, s in tree.states.items() if tree.is_needed(n, tree.done)}
-        for (tree, node), state in zip(self._kept_nodes, states, strict=True):
-            tree.states[node] = state.copy()
+def share_out(room: int, wanted: Sequence[int]) -> list[int]:
+    """Even shares of `room`, of 1 at least. What one does not want goes to the others."""
+    shares = list(wanted)
+    for done, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
+        shares[index] = min(wanted[index], max(1, room // (len(wanted) - done)))
+        room -= shares[index]
+    return shares

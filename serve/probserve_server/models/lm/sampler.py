@@ -34,11 +34,15 @@ class Sampler:
     def __init__(self, softmax: Softmax) -> None:
         self._softmax = softmax
         self.blocks = softmax.padded_words // BLOCK
-        self.weigh = compiled(_weigh)
+        self.weigh = compiled(_weigh) if softmax.is_compiled else _weigh
         self._truncate = compiled(_truncate)
 
-    def choose(self, hidden: Tensor, params: SamplingParams) -> dict[str, Tensor]:
-        """`token`, `log_prob` and `sampling_log_prob` for each of a bucket's rows."""
+    def choose(
+        self, hidden: Tensor, params: SamplingParams, alternatives: Tensor
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """For each of a bucket's rows: its `token`, `log_prob`, `sampling_log_prob` and
+        `is_greedy`; and apart from them, so that a program can leave them out, its likeliest words.
+        """
         logits, *stats = self._softmax.each_chunk(
             lambda _, weights, bias: self.weigh(weights, bias, hidden, params.inverse_temperature)
         )
@@ -59,11 +63,21 @@ class Sampler:
 
         normaliser = tf.reduce_logsumexp(tops + tf.math.log(plain), 1)
         drawn = tf.gather(weights, word, batch_dims=1) - tf.reduce_logsumexp(masses, 1)
+        logit = tf.gather(words, word, batch_dims=1)
         return {
             "token": block * BLOCK + word,
-            "log_prob": tf.gather(words, word, batch_dims=1) - normaliser,
+            "log_prob": logit - normaliser,
             "sampling_log_prob": tf.where(params.greedy, np.float64(0), drawn),
-        }
+            "is_greedy": logit >= top[:, 0],
+        }, self._likeliest(logits, alternatives, normaliser)
+
+    def _likeliest(
+        self, logits: Sequence[Tensor], count: Tensor, normaliser: Tensor
+    ) -> dict[str, Tensor]:
+        shape = [-1, self._softmax.chunk_words]
+        best = [tf.math.top_k(tf.reshape(chunk, shape), count) for chunk in logits]
+        values, words = zip(*best, strict=True)
+        return self._softmax.likeliest(values, words, count, normaliser)
 
     def _truncated(
         self, logits: Sequence[Tensor], masses: Tensor, params: SamplingParams

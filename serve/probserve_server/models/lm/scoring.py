@@ -1,4 +1,4 @@
-"""Score: read a call's distinct prefixes, and look up the word that follows each."""
+"""Score: read a call's distinct prefixes, and look up the token that follows each."""
 
 import itertools
 import math
@@ -6,102 +6,134 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from probserve_server.models import inputs
 from probserve_server.models.base import Job, Runner
-from probserve_server.models.calls import Array
-from probserve_server.models.lm.decoder import STEP_PREFIXES, Decoder
+from probserve_server.models.calls import Array, Call, Outputs
+from probserve_server.models.lm import options
+from probserve_server.models.lm.decoder import Decoder
 from probserve_server.models.lm.drift import LmDriftMonitor
-from probserve_server.models.lm.lstm.vocabulary import Vocabulary
-from probserve_server.models.lm.prefixes import START, PrefixTree
-from probserve_server.models.lm.results import token_results
+from probserve_server.models.lm.output import STEP_TOKENS, TOP_RESULTS
+from probserve_server.models.lm.prefixes import START, Piece, PrefixTree, advance_trees, share_out
+from probserve_server.models.lm.results import token_results, with_unscored_token
+from probserve_server.models.lm.rows import read_ids, text_sizes
+from probserve_server.models.lm.tokenizer import Tokenizer
+from probserve_server.models.lm.windows import windows
+
+# Until its first step, nobody knows how much of a call is cached. So it claims little of that step,
+# and gets more if there is room.
+_FIRST_CLAIM = 32
 
 
 class ScoreRunner(Runner):
-    max_batch_size = STEP_PREFIXES
+    max_batch_size = STEP_TOKENS
     flops = math.inf
 
-    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, drift: LmDriftMonitor) -> None:
-        self._decoder = decoder
-        self.vocabulary = vocabulary
+    def __init__(self, decoder: Decoder, tokenizer: Tokenizer, drift: LmDriftMonitor) -> None:
+        self.decoder = decoder
+        self.tokenizer = tokenizer
         self._drift = drift
 
-    def step(self, jobs: Sequence["ScoreJob"]) -> None:
+    def step(self, jobs: Sequence["ScoreJob"]) -> int:
         self._drift.count_words([ids for job in jobs for ids in job.new_rows()])
-        # Tokens bound a job's prefixes before its tree is built, so this can only shrink a batch.
         reading = [job for job in jobs if job.plan()]
+        counts = share_out(self.max_batch_size, [job.tree.unread for job in reading])
         if reading:
-            self._read(reading)
+            self._read(reading, counts)
         for job in jobs:
             job.settle()
+        return sum(counts)
 
-    def _read(self, jobs: Sequence["ScoreJob"]) -> None:
-        piece = self._decoder.cut([(job.tree, job.step_size) for job in jobs])
-        wanted = [job.next_scored() for job in jobs]
-        rows = [
-            piece_rows[job.nodes[tokens] - job.tree.done]
-            for job, tokens, piece_rows in zip(jobs, wanted, piece.rows, strict=True)
-        ]
-        words = np.concatenate([job.ids[tokens] for job, tokens in zip(jobs, wanted, strict=True)])
-        if not len(words):
-            self._decoder.read(piece)
-            return
-        log_probs = self._decoder.score(piece, np.concatenate(rows), words)
-        self._drift.count_scores(log_probs)
-        start = 0
-        for job, tokens in zip(jobs, wanted, strict=True):
-            job.log_probs[tokens] = log_probs[start : start + len(tokens)]
-            start += len(tokens)
+    def _read(self, jobs: Sequence["ScoreJob"], counts: list[int]) -> None:
+        pieces = [job.tree.cut(count) for job, count in zip(jobs, counts, strict=True)]
+        wanted, places, words = zip(*map(ScoreJob.next_scored, jobs, counts), strict=True)
+        if any(map(len, wanted)):
+            starts = itertools.accumulate(counts, initial=0)
+            states, scores = self.decoder.score(
+                Piece.join(pieces),
+                np.concatenate([own + start for own, start in zip(places, starts, strict=False)]),
+                np.concatenate(words),
+                max(job.top for job in jobs),
+            )
+            self._drift.count_scores(scores["log_prob"])
+            starts = itertools.accumulate(map(len, wanted), initial=0)
+            for job, tokens, start in zip(jobs, wanted, starts, strict=False):
+                job.accept(tokens, scores, slice(start, start + len(tokens)))
+        else:
+            states = self.decoder.read(Piece.join(pieces))
+        advance_trees([job.tree for job in jobs], pieces, states)
 
 
 class ScoreJob(Job):
-    """Scores `targets`, each after its context. A context starts with `<S>`; one may serve all."""
+    """Scores each row's targets after its context. One context may serve all rows."""
 
     runner: ScoreRunner
 
-    def __init__(
-        self, runner: ScoreRunner, contexts: list[list[int]], targets: list[list[int]]
-    ) -> None:
+    def __init__(self, runner: ScoreRunner, call: Call) -> None:
         self.runner = runner
-        self._contexts = contexts
-        self._targets = targets
-        self._lengths = np.array([len(target) for target in targets])
-        self.ids = np.fromiter(itertools.chain.from_iterable(targets), np.int64)
-        """Every scored token, the rows end to end. `nodes` and `log_probs` run parallel to it."""
-        self.log_probs = np.empty(len(self.ids))
-        self.size = len(self.ids) + sum(len(context) - 1 for context in contexts)
-        self.step_size = max(1, min(self.size, runner.max_batch_size))
-        self.tree = PrefixTree()
-        self._planned = False
+        self._read_rows(call)
+        self._text_bytes = text_sizes(call.values)
+        self.top = options.read_top(call.options, runner.tokenizer.size)
+        self._stride = options.read_stride(call.options, runner.decoder.context or 0)
+        self._lengths = np.array([len(target) for target in self._targets])
+        self._ids = np.fromiter(itertools.chain.from_iterable(self._targets), np.int64)
+        """Every scored token, the rows end to end. `_scores` runs parallel to it."""
+        self.size = len(self._ids) + sum(len(context) - 1 for context in self._contexts)
+        most = _FIRST_CLAIM if runner.decoder.cache_tokens else runner.max_batch_size
+        self.step_size = max(1, min(self.size, most))
+        self.tree = PrefixTree(runner.decoder.start)
+        self._scores: Outputs = {}
 
     def new_rows(self) -> list[list[int]]:
         """The call's text before its first step, and nothing after."""
-        return [] if self._planned else self._contexts + self._targets
+        return [] if self._scores else self._contexts + self._targets
 
     def plan(self) -> bool:
         """Builds the tree on the first step, off the event loop. True if nodes are left to read."""
-        if not self._planned:
-            self._planned = True
-            self.nodes = np.fromiter(itertools.chain.from_iterable(self._grow_tree()), np.int64)
-            self._by_node = np.argsort(self.nodes)
-            self._sorted_nodes = self.nodes[self._by_node]
-            self.step_size = min(self.step_size, self.tree.unread)
-        return self.step_size > 0
+        if not self._scores:
+            nodes = np.fromiter(itertools.chain.from_iterable(self._grow_tree()), np.int64)
+            self._by_node = np.argsort(nodes)
+            self._nodes = nodes[self._by_node]
+            self._scores = _blank_scores(len(nodes), self.top)
+        if self.runner.decoder.cache_tokens and self.tree.unread:
+            next_scored = self._nodes[np.searchsorted(self._nodes, self.tree.done)]
+            self.tree.skip(self.runner.decoder.cached, next_scored - self.tree.done)
+        return self.tree.unread > 0
 
-    def next_scored(self) -> Array:
-        """The places in `ids` of the tokens that follow the next `step_size` nodes."""
+    def next_scored(self, count: int) -> tuple[Array, Array, Array]:
+        """The tokens that follow the next `count` nodes: their places in the call, the place of
+        each one's node among those, and their ids."""
         done = self.tree.done
-        start, stop = np.searchsorted(self._sorted_nodes, [done, done + self.step_size])
-        return self._by_node[start:stop]
+        span = slice(*np.searchsorted(self._nodes, [done, done + count]))
+        return self._by_node[span], self._nodes[span] - done, self._ids[self._by_node[span]]
+
+    def accept(self, tokens: Array, scores: Outputs, own: slice) -> None:
+        for name, array in self._scores.items():
+            array[tokens] = scores[name][own, : self.top] if array.ndim > 1 else scores[name][own]
 
     def settle(self) -> None:
         self.step_size = min(self.tree.unread, self.runner.max_batch_size)
         if not self.step_size:
-            unknown = self.runner.vocabulary.unknown
-            self.outputs = token_results(self.ids, self.log_probs, self._lengths, unknown)
+            self.outputs = self._results()
+
+    def _read_rows(self, call: Call) -> None:
+        tokenizer = self.runner.tokenizer
+        given = [[]] if call.given is None else read_ids("given", call.given, tokenizer)
+        rows = read_ids("values", call.values, tokenizer)
+        inputs.require_rows("given", len(given), "values", len(rows))
+        if call.as_prompt:
+            prompts = [tokenizer.context(ids, may_have_start=True) for ids in rows]
+            self._unscored = [row for row, ids in enumerate(rows) if prompts[row] == ids]
+            self._contexts, rows = [ids[:1] for ids in prompts], [ids[1:] for ids in prompts]
+        else:
+            self._unscored, self._contexts = [], list(map(tokenizer.context, given))
+        ends = zip(rows, options.read_ends(call.options, len(rows)), strict=True)
+        self._targets = [[*ids, tokenizer.end] if end else ids for ids, end in ends]
 
     def _grow_tree(self) -> list[list[int]]:
-        """For each row, the node that each of its scored tokens follows."""
-        targets, contexts, root = self._targets, self._contexts, START
-        if len(contexts) == 1 and len(self.ids):
+        """For each row, or each window of one, the node that each of its scored tokens follows."""
+        contexts, targets = self._windows() if self._stride else (self._contexts, self._targets)
+        root = START
+        if len(contexts) == 1 and len(self._ids):
             root = self.tree.add(START, contexts[0])[-1]
             contexts = [[]] * len(targets)
         nodes: list[list[int]] = [[] for _ in targets]
@@ -109,3 +141,32 @@ class ScoreJob(Job):
         for tokens, row in sorted(reads):
             nodes[row] = self.tree.add(root, tokens)[-len(targets[row]) :]
         return nodes
+
+    def _windows(self) -> tuple[list[list[int]], list[list[int]]]:
+        """The contexts and targets of all rows' windows, in order."""
+        size = self.runner.decoder.context or 0
+        if max(map(len, self._contexts)) + self._lengths.max() - 1 <= size:
+            return self._contexts, self._targets
+        contexts, targets = [], []
+        for context, target in zip(itertools.cycle(self._contexts), self._targets):
+            sequence = context + target
+            for begin, first, stop in windows(len(context), len(sequence), size, self._stride):
+                contexts.append(sequence[begin:first])
+                targets.append(sequence[first:stop])
+        return contexts, targets
+
+    def _results(self) -> Outputs:
+        tokenizer, scores = self.runner.tokenizer, self._scores | {"token": self._ids}
+        contexts = self._contexts * (len(self._targets) // len(self._contexts))
+        outputs = token_results(tokenizer, scores, self._lengths, contexts, self._text_bytes)
+        for row in self._unscored:
+            with_unscored_token(outputs, row, contexts[row][0], tokenizer)
+        return outputs
+
+
+def _blank_scores(tokens: int, top: int) -> Outputs:
+    scores = {"log_prob": np.empty(tokens), "is_greedy": np.empty(tokens, bool)}
+    if top:
+        blanks = np.empty((tokens, top), np.int64), np.empty((tokens, top))
+        return scores | dict(zip(TOP_RESULTS, blanks, strict=True))
+    return scores

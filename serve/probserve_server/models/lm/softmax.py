@@ -1,6 +1,7 @@
 """The output layer, a chunk of the vocabulary at a time.
 
 Each chunk is a variable of its own, because XLA copies any slice that it takes of a larger one.
+Hidden vectors are columns, [hidden, rows]: with few rows, the product is far quicker that way.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +13,8 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.compute.xla import compiled, stored
-from probserve_server.models.lm.chunks import SOFTMAX_CHUNK
-from probserve_server.models.lm.lstm.spec import LstmSpec
+from probserve_server.models.calls import Array
+from probserve_server.models.lm.chunks import SOFTMAX, SOFTMAX_CHUNK, chunk_rows
 
 BLOCK = 256
 """Words per block. A draw picks a block and then a word, so changing this changes every sample."""
@@ -24,6 +25,9 @@ _PADDING_BIAS = -1e30
 
 # Below this many rows, weights x hidden is the quick way round; from it, hidden x weights is.
 _MANY_ROWS = 192
+
+# A layer with fewer weights than this is no hot spot, and not worth the seconds of compiling.
+_SMALL_WEIGHTS = 1 << 15
 
 
 class Lookups:
@@ -41,18 +45,20 @@ class Lookups:
 
 
 class Softmax:
-    def __init__(self, spec: LstmSpec, bundle: Bundle, graph: Graph) -> None:
-        self.chunk_words = min(SOFTMAX_CHUNK, -(-spec.words // BLOCK) * BLOCK)
-        biases = bundle.weight("softmax.bias", np.float32, spec.words)
+    def __init__(self, bundle: Bundle, graph: Graph, hidden: int, biases: Array) -> None:
+        """`biases` is float32 [words]."""
+        self.words, self.hidden = len(biases), hidden
+        self.chunk_words = min(SOFTMAX_CHUNK, -(-self.words // BLOCK) * BLOCK)
         self.chunks: list[tuple[Tensor, Tensor]] = []
-        for index, start in enumerate(range(0, spec.words, SOFTMAX_CHUNK)):
-            bias = biases[start : start + SOFTMAX_CHUNK, None]
-            weights = bundle.weight(f"softmax.weights.{index}", np.float32, len(bias), spec.hidden)
+        for name, rows in chunk_rows(SOFTMAX, self.words).items():
+            bias = biases[rows, None]
+            weights = bundle.weight(name, np.float32, len(bias), hidden)
             padding = ((0, self.chunk_words - len(bias)), (0, 0))
             bias = np.pad(bias, padding, constant_values=_PADDING_BIAS)
             self.chunks.append((graph.weight(np.pad(weights, padding)), graph.weight(bias)))
         self.padded_words = self.chunk_words * len(self.chunks)
-        self.normalise = compiled(_normalise)
+        self.is_compiled = len(self.chunks) > 1 or self.words * hidden >= _SMALL_WEIGHTS
+        self.normalise = compiled(_normalise_either_way) if self.is_compiled else _normalise
 
     def each_chunk(self, visit: Callable[[int, Tensor, Tensor], Any]) -> list[tuple[Tensor, ...]]:
         """Calls `visit(index, weights, bias)`, and returns each of its results for all chunks.
@@ -65,40 +71,75 @@ class Softmax:
                 results.append(visit(index, weights, bias))
         return list(zip(*results, strict=True))
 
-    def log_probs(self, hidden: Tensor, rows: Tensor, words: Tensor) -> Tensor:
-        """log p(words[i] | hidden[rows[i]]), in float64. `hidden` has a bucket's rows."""
+    def score(
+        self, hidden: Tensor, rows: Tensor, words: Tensor, top: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """For each word after column rows[i] of `hidden`: its float64 `log_prob`, and `is_greedy`.
+
+        With `top`, also `likeliest` of each column.
+        """
         lookups = Lookups(words // self.chunk_words, len(self.chunks))
-        word, height = words % self.chunk_words, tf.shape(hidden, tf.int64)[0]
-        flat = tf.where(height >= _MANY_ROWS, rows * self.chunk_words + word, word * height + rows)
-        places = lookups.split(flat)
+        word, height = words % self.chunk_words, tf.shape(hidden, tf.int64)[1]
+        by_row = tf.logical_and(self.is_compiled, height >= _MANY_ROWS)
+        places = lookups.split(
+            tf.where(by_row, rows * self.chunk_words + word, word * height + rows)
+        )
 
-        def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-            logits, total = self.normalise(weights, bias, hidden)
-            return tf.gather(logits, places[index]), total
+        def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+            logits, highest, total = self.normalise(weights, bias, hidden)
+            results = tf.gather(logits, places[index]), highest, total
+            return results if top is None else (*results, *tf.math.top_k(as_rows(logits), top))
 
-        picked, totals = self.each_chunk(visit)
+        def as_rows(flat: Tensor) -> Tensor:
+            shape = tf.where(by_row, [-1, self.chunk_words], [self.chunk_words, -1])
+            return tf.transpose(tf.reshape(flat, shape), tf.where(by_row, [0, 1], [1, 0]))
+
+        picked, highest, totals, *best = self.each_chunk(visit)
         logits = lookups.join(picked)
         normaliser = tf.reduce_logsumexp(tf.cast(tf.stack(totals), tf.float64), 0)
-        return tf.cast(logits, tf.float64) - tf.gather(normaliser, rows)
+        return {
+            "log_prob": tf.cast(logits, tf.float64) - tf.gather(normaliser, rows),
+            "is_greedy": logits >= tf.gather(tf.reduce_max(tf.stack(highest), 0), rows),
+            **({} if top is None else self.likeliest(best[0], best[1], top, normaliser)),
+        }
+
+    def likeliest(
+        self, logits: Sequence[Tensor], words: Sequence[Tensor], top: Tensor, normaliser: Tensor
+    ) -> dict[str, Tensor]:
+        """`top_token_ids` and `top_log_probs` [rows, top], from each chunk's `top` best."""
+        best, places = tf.math.top_k(tf.concat(logits, 1), top)
+        chunk = places // top
+        ids = tf.gather(tf.concat(words, 1), places, batch_dims=1) + chunk * self.chunk_words
+        return {
+            "top_token_ids": tf.cast(ids, tf.int64),
+            "top_log_probs": tf.cast(best, tf.float64) - normaliser[:, None],
+        }
 
 
 def chunk_logits(weights: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
     """[chunk words, rows]."""
-    return tf.matmul(weights, hidden, transpose_b=True) + bias
+    return tf.matmul(weights, hidden) + bias
 
 
-def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-    """A chunk's logits, flattened in the order of their product, and each row's log-sum-exp."""
+def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    return _summed(chunk_logits(weights, bias, hidden), 0)
 
-    def summed(logits: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-        # Otherwise XLA adds the bias a second time for the flat copy, in a slow loop.
-        logits = stored(logits)
-        top = tf.reduce_max(logits, axis, keepdims=True)
-        total = tf.squeeze(top, axis) + tf.math.log(tf.reduce_sum(tf.exp(logits - top), axis))
-        return tf.reshape(logits, [-1]), total
+
+def _normalise_either_way(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    # Without `stored`, XLA adds the bias a second time for the flat copy, in a slow loop.
+    def by_row() -> tuple[Tensor, ...]:
+        product = tf.matmul(stored(tf.transpose(hidden)), weights, transpose_b=True)
+        return _summed(stored(product + tf.transpose(bias)), 1)
 
     return tf.cond(  # type: ignore[no-any-return]
-        tf.shape(hidden)[0] >= _MANY_ROWS,
-        lambda: summed(tf.matmul(hidden, weights, transpose_b=True) + tf.transpose(bias), 1),
-        lambda: summed(chunk_logits(weights, bias, hidden), 0),
+        tf.shape(hidden)[1] >= _MANY_ROWS,
+        by_row,
+        lambda: _summed(stored(chunk_logits(weights, bias, hidden)), 0),
     )
+
+
+def _summed(logits: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """A chunk's logits, flattened as they lie; and each row's highest, and its log-sum-exp."""
+    top = tf.reduce_max(logits, axis, keepdims=True)
+    total = tf.math.log(tf.reduce_sum(tf.exp(logits - top), axis))
+    return tf.reshape(logits, [-1]), tf.squeeze(top, axis), tf.squeeze(top, axis) + total

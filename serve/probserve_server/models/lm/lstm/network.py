@@ -43,7 +43,7 @@ class Lstm:
         return tf.concat(advanced, 1)
 
     def hidden(self, states: Tensor) -> Tensor:
-        """What the softmax sees of each state."""
+        """What the softmax sees of each state. They may be an array or a tensor."""
         return states[:, -self._spec.hidden :]
 
     def read_tree(self, known: Tensor, tokens: Tensor, parents: Tensor, ends: Tensor) -> Tensor:

@@ -31,6 +31,15 @@ class LstmSpec(Spec):
         """Numbers in a sequence's state: each layer's cell, then its projected output."""
         return sum(layer.cell + layer.projection for layer in self.layers)
 
+    @property
+    def weights_per_token(self) -> int:
+        """Those that reading and scoring a token multiplies by."""
+        weights, inputs = self.words * self.hidden, self.embedding
+        for layer in self.layers:
+            weights += layer.cell * (4 * inputs + 5 * layer.projection)
+            inputs = layer.projection
+        return weights
+
     def summary(self) -> str:
         layers = ", ".join(f"LSTM {layer.cell}-{layer.projection}" for layer in self.layers)
         return f"{self.words:,} words, embedding {self.embedding}, {layers}"

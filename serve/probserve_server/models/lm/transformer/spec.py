@@ -1,5 +1,6 @@
 """A Transformer's architecture. A family of models is a choice of these fields."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -97,6 +98,12 @@ class TransformerSpec(Spec):
         for index in range(len(self.layers)):
             shapes |= {f"layers.{index}.{name}": s for name, s in self.layer_shapes().items()}
         return shapes | self._norms(self.hidden, "final_norm")
+
+    @property
+    def weights_per_token(self) -> int:
+        """Those that reading and scoring a token multiplies by."""
+        layer = sum(map(math.prod, self.layer_shapes().values()))
+        return len(self.layers) * layer + self.words * self.hidden
 
     def summary(self) -> str:
         return (
