@@ -103,7 +103,7 @@ def test_a_call_outlives_the_version_that_runs_it(live):
         ("weights.safetensors", lambda data: data[:-1] + b"?", "checksum"),
         ("weights.safetensors", None, "cannot read weights"),
         ("model.json", None, "cannot read model.json"),
-        ("model.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "upgrade"),
+        ("model.json", lambda data: data.replace(b'"format": 1', b'"format": 3'), "upgrade"),
         (
             "model.json",
             lambda data: data.replace(b'"actions": 1', b'"actions": 2'),

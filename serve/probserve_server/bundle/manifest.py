@@ -17,6 +17,7 @@ FORMAT = 2
 MAX_MANIFEST_BYTES = 16 << 20
 
 Size = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Step = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Record(pydantic.BaseModel):
@@ -43,9 +44,11 @@ class Provenance(Record):
 
     source: str
     format: str
-    step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    weights: Literal["ema", "raw"] | None = None
+    step: Step | None = None
+    weights: Literal["ema", "mean", "raw"] | None = None
     averaged: tuple[str, ...] = ()
+    averaged_steps: tuple[Step, ...] | None = None
+    """Of the checkpoints that were averaged at import, in rising order."""
     precision: str | None = None
     """How the source computed, such as `mixed_float16`, where that is not the bundle's way."""
     created: str = ""

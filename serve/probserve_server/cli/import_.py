@@ -11,8 +11,8 @@ from probserve_server.cli.output import note
 from probserve_server.cli.parameters import PATH, comma_list, encoding_option, named_lists
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.watch import watch
-from probserve_server.importers.lm.importing import import_lm
-from probserve_server.importers.lm.lstm import Weights
+from probserve_server.importers.lm.importing import LmOptions, import_lm
+from probserve_server.importers.lm.transformer.averages import Average
 from probserve_server.importers.mixture.importing import import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import PolicyOptions
@@ -27,6 +27,13 @@ _weights = click.option(
 )
 
 
+def _average(_context: Any, _parameter: Any, text: str | None) -> Average | None:
+    try:
+        return None if text is None else Average.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.group("import", commands=[table])
 def import_group() -> None:
     """Turn a trained model, or a feature table, into a bundle."""
@@ -39,10 +46,16 @@ def import_group() -> None:
     "--vocab",
     type=PATH,
     metavar="FILE",
-    help="One word a line.  [default: vocab.txt beside SOURCE]",
+    help="LSTM: one word a line.  [default: vocab.txt beside SOURCE]",
 )
 @encoding_option
 @_weights
+@click.option(
+    "--average",
+    metavar="DECAY|mean",
+    callback=_average,
+    help="Transformer: average a run's checkpoints, as an EMA with this decay or equally.",
+)
 @click.option("--watch", "watching", is_flag=True, help="Go on, and publish each new checkpoint.")
 @click.option(
     "--keep", type=click.IntRange(1), default=3, help="With --watch: the versions to keep."
@@ -54,32 +67,21 @@ def import_group() -> None:
     metavar="SECONDS",
     help="With --watch: how often to look.",
 )
-def lm(
-    source: Path,
-    to: Path,
-    vocab: Path | None,
-    encoding: str | None,
-    weights: Weights | None,
-    watching: bool,
-    keep: int,
-    poll: float,
-) -> None:
-    """Import an LSTM language model.
+def lm(source: Path, to: Path, watching: bool, keep: int, poll: float, **options: Any) -> None:
+    """Import a language model.
 
-    SOURCE is a TensorFlow checkpoint: its folder, its prefix or its .index file.
+    For a Transformer, SOURCE is a Hugging Face folder, a run with checkpoint-STEP folders, or
+    hf://owner/name[@revision]. For an LSTM, it is a TensorFlow checkpoint: its folder, its prefix
+    or its .index file.
     """
-
-    def publish_one(checkpoint: Path) -> None:
-        publish(lambda: import_lm(checkpoint, vocab, weights, encoding), to)
-
     context = click.get_current_context()
     for name in () if watching else ("keep", "poll"):
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
             note(f"--{name} has no effect without --watch")
     if watching:
-        watch(source, to, publish_one, keep, poll)
+        watch(source, LmOptions(**options), to, keep, poll)
     else:
-        publish_one(source)
+        publish(lambda: import_lm(source, LmOptions(**options)), to)
 
 
 @import_group.command()

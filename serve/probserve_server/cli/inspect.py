@@ -1,6 +1,6 @@
 """`probserve inspect`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import click
@@ -12,6 +12,8 @@ from probserve_server.cli.parameters import PATH
 from probserve_server.errors import FileError
 from probserve_server.importers.detect import import_any
 from probserve_server.importers.lm import lstm
+from probserve_server.importers.lm.transformer import runs
+from probserve_server.importers.lm.transformer.importing import is_transformer
 from probserve_server.importers.policy import chains
 from probserve_server.importers.policy.options import NeedsFlag
 from probserve_server.importers.policy.variables import Variables, checkpoint_variables
@@ -32,6 +34,9 @@ def inspect(path: Path) -> None:
         path = path.parent
     if (path / layout.MANIFEST).exists():
         _show_bundle(path)
+    elif is_transformer(path):
+        _show({"steps": _listed(runs.checkpoints(path))})
+        _show_source(path)
     elif is_checkpoint(path):
         with open_checkpoint(path) as checkpoint:
             _show_checkpoint(checkpoint)
@@ -50,6 +55,7 @@ def _show_source(path: Path) -> None:
     assert isinstance(draft.architecture, Spec)
     origin = draft.provenance
     _show({"format": origin.format, draft.kind: draft.architecture.summary()})
+    _show({"source": origin.source if draft.kind == "lm" else None})
     columns = ", ".join(getattr(draft.architecture, "columns", None) or ())
     _show({"columns": columns, "step": origin.step, "weights": origin.weights})
     _show({"precision": origin.precision})
@@ -62,9 +68,9 @@ def _show_bundle(folder: Path) -> None:
     facts = {
         "bundle": f"{folder}, format {manifest.format}, {bundle.size:,} bytes, checksums match"
     }
-    origin = manifest.provenance.model_dump() | {
-        "averaged": ", ".join(manifest.provenance.averaged)
-    }
+    origin = manifest.provenance.model_dump()
+    origin["averaged"] = _listed(origin["averaged"])
+    origin["steps"] = _listed(origin.pop("averaged_steps") or ())
     _show(facts | {manifest.kind: read_spec(bundle).summary()} | origin)
     _show_shapes(bundle.shapes())
 
@@ -116,6 +122,10 @@ def _list_bundles(folders: list[Path]) -> None:
             damaged += 1
     if damaged:
         raise FileError(f"{damaged} of {len(folders)} bundles cannot be served")
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
 
 
 def _show(facts: Mapping[str, object]) -> None:

@@ -31,7 +31,11 @@ def publish(read: Callable[[], Draft], model_folder: Path) -> None:
     assert isinstance(draft.architecture, Spec)
     say(f"Wrote {folder}: {draft.kind}, {draft.architecture.summary()}")
     origin = draft.provenance
-    if origin.weights == "ema":
+    if steps := origin.averaged_steps:
+        span = f"steps {steps[0]} to {steps[-1]}" if steps[1:] else f"step {steps[0]}"
+        count = f"{len(steps)} checkpoint{'s' if steps[1:] else ''}"
+        say(f"Weights: average of {origin.averaged[0]} over {count}, {span}, from {origin.source}")
+    elif origin.weights == "ema":
         what = "LSTM variables" if draft.kind == "lm" else "variables"
         say(f"Weights: EMA for {len(origin.averaged)} {what}, from {origin.source}")
     elif origin.weights:

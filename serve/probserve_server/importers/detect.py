@@ -8,7 +8,7 @@ from probserve_server.bundle import layout
 from probserve_server.bundle.writing import Draft, publish
 from probserve_server.errors import FileError
 from probserve_server.importers.lm import lstm
-from probserve_server.importers.lm.importing import import_lm, is_transformer
+from probserve_server.importers.lm.transformer.importing import import_transformer, is_transformer
 from probserve_server.importers.mixture.importing import NPZ_ARRAYS, import_mixture
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
@@ -26,6 +26,8 @@ _TABLE_SUFFIXES = {
 
 def kind_of(path: Path) -> str:
     """Which `import` command is for a source. JSON is taken for a mixture's."""
+    if is_transformer(path):
+        return "lm"
     if is_varfeeder(path):
         return "table"
     if checkpoint.is_checkpoint(path):
@@ -59,7 +61,7 @@ def model_folder(source: Path, new_folder: Callable[[], Path]) -> Path:
 
 def import_any(path: Path) -> Draft:
     if is_transformer(path):
-        return import_lm(path)
+        return import_transformer(path)
     source = identify(path)
     if source.format is Format.CHECKPOINT:
         return _import_checkpoint(path)

@@ -2,22 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from probserve_server.errors import InvalidField
-from probserve_server.importers.lm.lstm import Weights
+from probserve_server.importers.lm.importing import LmOptions
+from probserve_server.importers.lm.transformer.averages import Average
 from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.readers.options import ReadOptions
-
-
-@dataclass(frozen=True)
-class LmOptions:
-    vocab: Path | None = None
-    weights: Weights | None = None
-    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,9 +61,18 @@ def read_options(kind: str, keywords: Mapping[str, Any]) -> Any:
 def _plain(name: str, value: Any) -> Any:
     if name in _LISTS:
         return _as_texts(value)
+    if name == "average":
+        return _as_average(value)
     if isinstance(value, Mapping):
         return {str(key): _as_texts(items) for key, items in value.items()}
     return value.lower() if name == "activation" and isinstance(value, str) else value
+
+
+def _as_average(value: Any) -> Average:
+    try:
+        return Average.parse(value)
+    except ValueError as error:
+        raise InvalidField("average", str(error)) from None
 
 
 def _as_texts(value: Any) -> Any:

@@ -13,6 +13,7 @@ from probserve_server.compute.cores import usable_cores
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import FileError, InvalidField, NotFound
 from probserve_server.importers.detect import model_folder
+from probserve_server.importers.lm.transformer.hub import HubModel
 from probserve_server.local import host
 from probserve_server.local.errors import in_python_terms
 from probserve_server.progress import working
@@ -35,7 +36,8 @@ def load(
 
     Args:
         source: A model's folder, perhaps followed by `:3` or `:label`; one version's folder; or a
-            file that describes itself, such as a scikit-learn mixture or a Stable-Baselines agent.
+            source that describes itself, such as a scikit-learn mixture, a Stable-Baselines agent,
+            a Hugging Face folder or `hf://owner/name`.
         device: `cpu`, `gpu` or `gpu:N`. `auto` is the first GPU, if there is one.
         threads: For computing; by default, the usable cores.
         progress: Whether long work shows its progress, when standard error is a terminal.
@@ -100,8 +102,11 @@ def _folder(path: Path, cleanup: ExitStack) -> Path:
         raise
 
 
-def _place(path: Path) -> tuple[str, Path]:
+def _place(path: Path) -> tuple[str, Path | None]:
     """The model's name, and the folder in which its feature tables are looked for."""
+    if on_hub := HubModel.at(path):
+        name = on_hub.repository.rpartition("/")[2]
+        return name if layout.is_name(name) else "model", None
     path = Path(os.path.normpath(path.absolute()))
     if layout.version_number(path.name) and (path / layout.MANIFEST).exists():
         path = path.parent

@@ -78,7 +78,7 @@ def _import_path(path: Path, kind: str | None, keywords: dict[str, Any]) -> Draf
     kind = kind or _kind(path, keywords)
     options = read_options(kind, keywords)
     if kind == "lm":
-        return import_lm(path, options.vocab, options.weights, options.encoding)
+        return import_lm(path, options)
     if kind == "mixture":
         return import_mixture(path, options.columns, options.labels)
     return import_policy(path, options) if kind == "policy" else _import_table(path, options)

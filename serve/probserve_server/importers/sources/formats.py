@@ -9,6 +9,7 @@ from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.checkpoint import is_checkpoint
 from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.inert import short_name
+from probserve_server.importers.sources.other_formats import refuse_other_lm
 from probserve_server.importers.sources.pickles import is_pickle, read_pickle
 
 RESULT_FILE = "result.json"
@@ -70,6 +71,7 @@ def _start(path: Path) -> bytes:
 
 def _file_format(path: Path) -> Format:
     refuse_lfs_pointer(path)
+    refuse_other_lm(path)
     start = _start(path)
     if start.startswith(b"PK"):
         return _zip_format(Archive(path))
@@ -124,6 +126,7 @@ def _in_folder(folder: Path) -> Source:
         if path.suffix in _MODEL_SUFFIXES and path.name[0] != "." and not holds_statistics(path)
     )
     if not files:
+        refuse_other_lm(folder)
         return _zipped(folder, f"holds no bundle, checkpoint, model file or {RESULT_FILE}")
     if len(files) > 1:
         names = ", ".join(path.name for path in files)

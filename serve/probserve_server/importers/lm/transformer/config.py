@@ -76,6 +76,7 @@ class Config:
     family: Family
     spec: TransformerSpec
     """Its start and end tokens are yet to come from the tokenizer."""
+    tokenizer_class: str | None
 
 
 def read_config(path: Path) -> Config:
@@ -88,7 +89,7 @@ def read_config(path: Path) -> Config:
         values = {key: known.get(key, default) for key, default in family.defaults.items()}
         spec = _spec(parse(_Settings, values, ""), family)
         _refuse_stray_window(stated, family, spec.context)
-        return Config(family, spec)
+        return Config(family, spec, stated.get("tokenizer_class"))
 
 
 def _family(stated: Mapping[str, Any]) -> Family:

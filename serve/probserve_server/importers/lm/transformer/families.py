@@ -41,6 +41,10 @@ class Family:
     gated: bool
     biases: Mapping[Projection, str | None]
     """The projections that may have a bias, each with the key that says so, if one does."""
+    tokenizer: str
+    """The class for a folder that names none."""
+    overrules_tokenizer: bool = False
+    """Whether it is also taken in place of a class that the folder names."""
     head_norm: bool = False
     synonyms: Mapping[str, str] = field(default_factory=dict)
     """The family's own keys, with the names that the other families have for them."""
@@ -83,6 +87,7 @@ _GPT2 = Family(
     norm="layer",
     gated=False,
     biases=dict.fromkeys(("qkv", "attention_out", "mlp_in", "mlp_out")),
+    tokenizer="GPT2Tokenizer",
     synonyms={
         "n_positions": "max_position_embeddings",
         "n_embd": "hidden_size",
@@ -142,6 +147,7 @@ _GPT_NEOX = Family(
         "mlp_in": None,
         "mlp_out": None,
     },
+    tokenizer="GPTNeoXTokenizer",
 )
 
 _LLAMA_NAMES = Names(
@@ -194,6 +200,7 @@ _LLAMA = Family(
         "mlp_in": "mlp_bias",
         "mlp_out": "mlp_bias",
     },
+    tokenizer="TokenizersBackend",
     required={"partial_rotary_factor": 1, "rope_interleaved": False},
 )
 
@@ -210,6 +217,7 @@ _MISTRAL = replace(
         "layer_types": None,
     },
     biases={},
+    overrules_tokenizer=True,
 )
 
 _QWEN2 = replace(
@@ -228,6 +236,8 @@ _QWEN2 = replace(
         "layer_types": None,
     },
     biases={"qkv": None},
+    tokenizer="Qwen2Tokenizer",
+    overrules_tokenizer=True,
 )
 
 _QWEN3 = replace(
@@ -236,6 +246,7 @@ _QWEN3 = replace(
     classes=("Qwen3ForCausalLM", "Qwen3Model"),
     defaults={**_QWEN2.defaults, "head_dim": 128, "attention_bias": False},
     biases={"qkv": "attention_bias", "attention_out": "attention_bias"},
+    overrules_tokenizer=False,
     head_norm=True,
 )
 

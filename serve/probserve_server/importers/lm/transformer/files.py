@@ -1,6 +1,7 @@
 """The files of a Hugging Face folder: their names, and reading the small ones."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,17 @@ CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+VOCABULARY = "vocab.json"
+MERGES = "merges.txt"
+
+
+def absolute(folder: Path) -> Path:
+    """With a name of its own, even if it was given as `.` or `..`."""
+    return Path(os.path.normpath(folder.absolute()))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -29,3 +41,8 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise FileError(f"{path} does not hold a JSON object")
     return content
+
+
+def read_optional_json(path: Path) -> dict[str, Any]:
+    """A link that leads nowhere, as in a copy of the hub's cache, is no absent file."""
+    return read_json(path) if os.path.lexists(path) else {}

@@ -52,4 +52,4 @@ class Llama3Rope(Rope):
         return scaled.astype(np.float32)
 
 
-ROPES = {"default": Rope, "llama3": Llama3Rope}
+ROPES: dict[str, type[Rope]] = {"default": Rope, "llama3": Llama3Rope}

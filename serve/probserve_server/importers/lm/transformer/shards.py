@@ -16,13 +16,14 @@ from probserve_server.errors import FileError
 from probserve_server.importers.lm.transformer.files import WEIGHTS, WEIGHTS_INDEX, read_json
 from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.formats import refuse_lfs_pointer
+from probserve_server.importers.sources.other_formats import NO_GGUF
 
 FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64"}
 
 _SAVE_AGAIN = "load the model in transformers, and call `save_pretrained`, which writes safetensors"
 _OTHER_WEIGHTS = {
     "pytorch_model*.bin": f"PyTorch's pickles are not supported; {_SAVE_AGAIN}",
-    "*.gguf": "GGUF is not supported; import the Hugging Face model that it was made from",
+    "*.gguf": NO_GGUF,
     "tf_model*.h5": f"TensorFlow's format is not supported; {_SAVE_AGAIN}",
     "flax_model*.msgpack": f"Flax's format is not supported; {_SAVE_AGAIN}",
     "model-*-of-*.safetensors": f"its shards need their {WEIGHTS_INDEX}",
@@ -38,10 +39,14 @@ class Stored:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    written: int
+    """The file's time of modification, when its header was read."""
 
     def read(self, rows: slice | None = None) -> NDArray[np.float32]:
         with _opened(self.path) as file:
             stored = file.get_slice(self.name)[rows] if rows else file.get_tensor(self.name)
+            if self.path.stat().st_mtime_ns != self.written:
+                raise FileError(f"{self.path} changed while it was being read")
         with np.errstate(over="ignore", invalid="ignore"):
             array: NDArray[np.float32] = stored.astype(np.float32, copy=False)
         require_finite(f"{self.path}: {self.name}", array)
@@ -53,11 +58,13 @@ def list_tensors(folder: Path) -> dict[str, Stored]:
     tensors: dict[str, Stored] = {}
     for path in _files(folder):
         with _opened(path) as file:
+            written = path.stat().st_mtime_ns
             for name in file.offset_keys():
                 if name in tensors:
                     raise FileError(f"{path}: {name} is also in {tensors[name].path.name}")
                 header = file.get_slice(name)
-                tensors[name] = Stored(path, name, header.get_dtype(), tuple(header.get_shape()))
+                shape = tuple(header.get_shape())
+                tensors[name] = Stored(path, name, header.get_dtype(), shape, written)
     return tensors
 
 
@@ -76,7 +83,7 @@ def no_weights(where: object, names: Collection[str]) -> FileError:
         for name in sorted(names):
             if Path(name).match(pattern):
                 return FileError(f"{where} has {name}, and no {WEIGHTS}: {problem}")
-    return FileError(f"{where} has no {WEIGHTS}")
+    return FileError(f"{where} has no {WEIGHTS}, and weights are read only from safetensors")
 
 
 def _files(folder: Path) -> list[Path]:
