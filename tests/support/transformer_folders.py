@@ -178,18 +178,25 @@ _LISTED = {"0": _token(_END, special=True, lstrip=True), "371": _token("<x>", rs
 _FOR_TRAINING = {
     "truncation": {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0},
     "padding": {
-        **{"strategy": {"Fixed": 64}, "direction": "Right", "pad_to_multiple_of": None},
-        **{"pad_id": 0, "pad_type_id": 0, "pad_token": _END},
+        "strategy": {"Fixed": 64},
+        "direction": "Right",
+        "pad_to_multiple_of": None,
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": _END,
     },
 }
 _STARTS = {
     "post_processor": {
         "type": "TemplateProcessing",
-        "single": [{"SpecialToken": {"id": "s", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "single": [
+            {"SpecialToken": {"id": "s", "type_id": 0}},
+            {"Sequence": {"id": "A", "type_id": 0}},
+        ],
         "pair": [],
         "special_tokens": {"s": {"id": "s", "ids": [0], "tokens": [_END]}},
     }
-}  # fmt: skip
+}
 
 TOKENIZERS = {
     "gpt2-unnamed": Variant("gpt2", settings=_UNNAMED),

@@ -59,4 +59,5 @@ def check_options(source: Path, options: LmOptions) -> None:
 
 def _is_incomplete_transformer(source: Path) -> bool:
     """Its importer will say what is missing."""
-    return any((source / name).exists() for name in (files.CONFIG, files.WEIGHTS))
+    signs = (files.CONFIG, files.WEIGHTS, files.WEIGHTS_INDEX)
+    return any((source / name).exists() for name in signs)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import AliasChoices, Field
@@ -68,7 +68,7 @@ class _Settings(pydantic.BaseModel):
     use_sliding_window: bool = True
     sliding_window: Size | None = None
     max_window_layers: int = 0
-    layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
+    layer_types: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,8 @@ def _windows(settings: _Settings) -> list[int | None]:
     count, types = settings.num_hidden_layers, settings.layer_types
     if types is None:
         return [window if index >= settings.max_window_layers else None for index in range(count)]
+    for kind in sorted(set(types) - {"full_attention", "sliding_attention"}):
+        raise _only("one of layer_types", kind, "full_attention or sliding_attention")
     if len(types) != count:
         raise FileError(f"layer_types has {len(types)} entries, for {count} layers")
     if window is None and "sliding_attention" in types:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from probserve_server.errors import FileError
@@ -68,12 +68,19 @@ def _download_files(model: HubModel) -> Path:
             raise _lacking(model, files.TOKENIZER)
         _require(model, commit, files.MERGES)
     read_tokenizer(folder, config)
-    if not _fetch(model, commit, files.WEIGHTS):
-        if not (index := _fetch(model, commit, files.WEIGHTS_INDEX)):
-            raise no_weights(model, _listing(model))
-        for name in shard_names(index):
-            _require(model, commit, name)
+    if not _has_weights(folder):
+        _download_weights(model, commit)
     return folder
+
+
+def _download_weights(model: HubModel, commit: str) -> None:
+    _log.info("Downloading the weights of %s", model)
+    if _fetch(model, commit, files.WEIGHTS):
+        return
+    if not (index := _fetch(model, commit, files.WEIGHTS_INDEX)):
+        raise no_weights(model, _listing(model))
+    for name in shard_names(index):
+        _require(model, commit, name)
 
 
 def _require(model: HubModel, revision: str | None, name: str) -> Path:
@@ -87,8 +94,6 @@ def _fetch(model: HubModel, revision: str | None, name: str) -> Path | None:
     cached = hub.try_to_load_from_cache(model.repository, name, revision=revision)
     if cached is hub._CACHED_NO_EXIST and name != files.CONFIG:
         return None
-    if cached is None and name.endswith(".safetensors"):
-        _log.info("Fetching %s of %s", name, model)
     try:
         return Path(hub.hf_hub_download(model.repository, name, revision=revision))
     except errors.HfHubHTTPError as error:
@@ -160,7 +165,8 @@ def _lacking(model: HubModel, name: str) -> FileError:
 def _listing(model: HubModel) -> list[str]:
     """It serves only to word a refusal, and not every mirror gives one."""
     with suppress(*_FAILURES, ValueError):
-        info = hub.model_info(model.repository, revision=model.revision, timeout=_ANSWER_SECONDS)
+        api = hub.HfApi()
+        info = api.model_info(model.repository, revision=model.revision, timeout=_ANSWER_SECONDS)
         return [file.rfilename for file in info.siblings or ()]
     return []
 

@@ -162,6 +162,7 @@ def _adds(tokenizer: Tokenizer, start: int) -> bool:
     if encoded.ids[:count] not in ([], [start]):
         raise FileError(
             f"the tokenizer puts {' '.join(encoded.tokens[:count])} before every text; only its "
-            f"start token, {tokenizer.id_to_token(start)}, is supported there"
+            f"start token, {tokenizer.id_to_token(start)}, is supported there. The start token "
+            f"is the bos_token in {files.TOKENIZER_CONFIG}, or else the eos_token"
         )
     return count > 0
