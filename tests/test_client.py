@@ -14,6 +14,9 @@ import pyarrow as pa
 import pytest
 
 from probserve import AsyncClient, Client, Error, ScoreResult
+from probserve._errors import may_be_too_large
+from probserve._rows import Texts
+from probserve._slicing import Slicer
 from probserve.v1 import inference_pb2 as pb
 from tests.support.cases import assert_near
 from tests.support.server import wait_for
@@ -128,7 +131,41 @@ def test_results_print_a_line_for_each_field_and_stay_short(client):
         ")",
     ]
     for model in ("lm", "iris"):
-        assert len(repr(client.sample(model, n=100)).splitlines()) < 50
+        assert len(repr(client.sample(model, n=100)).splitlines()) < 70
+
+
+def test_a_printed_perplexity_has_the_unknown_words_beside_it_and_a_warning(client):
+    lines = repr(client.score("lm", ["And God said", "qzx vvk wpt God"])).splitlines()
+    at = next(index for index, line in enumerate(lines) if line.startswith("    perplexity="))
+    assert lines[at + 1] == "    unknown_share=[0.  , 0.75],"
+    assert "are unknown in 1 of 2 rows" in lines[at + 2]
+    assert lines[at + 3].startswith("    known_perplexity=")
+    assert "    tokens=[['And', 'God', 'said', '<S>']," in lines
+    assert "Warning" not in repr(client.score("lm", "And God said"))
+
+
+def test_a_stop_is_a_string_or_any_sequence_of_them(client):
+    whole = client.sample("lm", n=4, seed=1).values
+    for stop in ("the", ("the",), np.array(["the"])):
+        found = client.sample("lm", n=4, seed=1, stop=stop).values
+        assert found == [text.partition("the")[0].rstrip() for text in whole] != whole
+    for stop in (5, b"the", ["the", None], "\ud800"):
+        with pytest.raises(Error) as caught:
+            client.sample("lm", stop=stop)
+        assert caught.value.details == {"field": "stop"}
+
+
+def test_subwords_are_measured_by_bytes_and_a_sequence_over_the_cache_is_not_split(client):
+    rows = {"values": Texts(["日本語" * 100] * 4)}
+    costs = [
+        Slicer("score", rows, client.model(name).serving(name)).cost for name in ("lm", "gpt2")
+    ]
+    assert costs == [8, 1204]
+    refusals = (
+        Error(grpc.StatusCode.RESOURCE_EXHAUSTED, "", "CALL_TOO_LARGE", {"flag": flag})
+        for flag in ("--max-call-rows", "--max-kv-cache-bytes")
+    )
+    assert list(map(may_be_too_large, refusals)) == [True, False]
 
 
 def test_a_call_carries_its_trace_context():
@@ -299,5 +336,6 @@ def test_stacked_calls_get_what_each_would_alone(server, client):
     for (method, model, rows, options), result in zip(calls, asyncio.run(together()), strict=True):
         alone = vars(getattr(client, method)(model, rows, **options))
         assert vars(result).keys() == alone.keys()
+        assert vars(result).get("tokens") == alone.pop("tokens", None)
         for name, value in alone.items():
             assert_near(getattr(result, name), value, 1e-4)

@@ -84,6 +84,8 @@ CALLS = [
     ("small-lm", "score", ["w3 w9", "", "nothing known"] * 3, {"end": [1, 0, 1] * 3}),
     ("small-lm", "score", [[5, 6], [8], []] * 3, {"given": "w4"}),
     ("small-lm", "sample", ["w3", "w4 w5"], {"n": 3, "max_tokens": 3, "seed": 7, "top_p": 0.9}),
+    ("small-lm", "score", ["w3 w9", ""] * 3, {"end": False, "top_logprobs": 2}),
+    ("small-lm", "sample", None, {"n": 5, "seed": 7, "stop": ["1", "2"], "top_logprobs": 2}),
 ]
 
 
@@ -152,7 +154,7 @@ def test_the_description_is_a_servers(local, client):
 
 
 def test_streamed_tokens_are_a_servers(local, client, small_pieces):
-    call = {"given": ["w3", "w4 w5"], "n": 2, "max_tokens": 3, "seed": 7}
+    call = {"given": ["w3", "w4 w5"], "n": 2, "max_tokens": 3, "seed": 7, "top_logprobs": 2}
     found, wanted = (
         sorted(tokens, key=lambda token: token.row)
         for tokens in (
@@ -160,8 +162,8 @@ def test_streamed_tokens_are_a_servers(local, client, small_pieces):
             client.stream_sample("small-lm", **call),
         )
     )
-    assert [(t.row, t.text, t.seed, t.version) for t in found] == [
-        (t.row, t.text, t.seed, t.version) for t in wanted
+    assert [(t.row, t.text, t.top_tokens, t.seed, t.version) for t in found] == [
+        (t.row, t.text, t.top_tokens, t.seed, t.version) for t in wanted
     ]
     assert_near([t.log_prob for t in found], [t.log_prob for t in wanted], 1e-5)
     assert refusal(next, local["pets"].stream_sample()).reason == "UNSUPPORTED_METHOD"

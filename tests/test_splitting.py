@@ -53,6 +53,8 @@ CALLS = {
     "offsets": ("sample", "arm", OBS[:2, :3], {"n": 333, "row_offset": 5, "draw_offset": 9}),
     "given columns": ("sample", "pets", PETS[["weight"]], {}),
     "prompts": ("sample", "small-lm", TEXTS[:30], {"n": 2, "max_tokens": 5, "top_k": 9}),
+    "alternatives": ("score", "small-lm", TEXTS, {"top_logprobs": 2, "end": False}),
+    "stops": ("sample", "small-lm", TEXTS[:30], {"max_tokens": 5, "stop": "1", "top_logprobs": 2}),
     "long text": ("sample", "small-lm", TEXTS[:2], {"n": 4}),
 }
 
@@ -78,7 +80,9 @@ def assert_same(found, wanted):
     for name, value in vars(wanted).items():
         rows = zip(getattr(found, name), value, strict=True) if type(value) is list else None
         for got, expected in rows or [(getattr(found, name), value)]:
-            if np.asarray(expected).dtype.kind == "f":
+            if type(expected) is list:
+                assert got == expected
+            elif np.asarray(expected).dtype.kind == "f":
                 assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
                 assert_near(got, expected, 1e-4)
             else:

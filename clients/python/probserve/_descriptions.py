@@ -27,6 +27,8 @@ class RowShape:
     width: int
     choices: int
     columns: tuple[ColumnShape, ...]
+    subwords: bool = False
+    """Text: whitespace is part of the tokens, as for a Transformer. Otherwise they are words."""
 
 
 @dataclass(frozen=True)
@@ -168,4 +170,4 @@ def _read_table(table: models_pb2.TableContents) -> TableContents:
 
 def _read_shape(shape: models_pb2.RowShape) -> RowShape:
     columns = tuple(ColumnShape(c.name, c.categories, tuple(c.labels)) for c in shape.columns)
-    return RowShape(shape.form, shape.width, shape.choices, columns)
+    return RowShape(shape.form, shape.width, shape.choices, columns, shape.subwords)

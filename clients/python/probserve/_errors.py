@@ -77,7 +77,8 @@ def forked(message: str) -> Error:
 def may_be_too_large(error: Error) -> bool:
     """Whether smaller calls might pass. gRPC, proxies and older servers give no reason."""
     exhausted = error.code is grpc.StatusCode.RESOURCE_EXHAUSTED
-    return exhausted and error.reason in ("CALL_TOO_LARGE", "")
+    is_one_sequence = error.details.get("flag") == "--max-kv-cache-bytes"
+    return exhausted and error.reason in ("CALL_TOO_LARGE", "") and not is_one_sequence
 
 
 def from_reply(error: MultiplexResponse.Error) -> Error:

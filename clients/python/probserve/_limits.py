@@ -70,10 +70,11 @@ def _key(request: Request) -> _Key:
 
 def _volume(request: Request) -> int:
     """A number that is quick to find, and grows in proportion to the rows, draws and tokens."""
-    if request.method != "sample":
-        return request.size()
     message = request.message()
-    return request.size() * int(message.n or 1) * int(message.max_tokens or 64)
+    size = request.size() * (1 + int(getattr(message, "top_logprobs", 0)))
+    if request.method != "sample":
+        return size
+    return size * int(message.n or 1) * int(message.max_tokens or 64)
 
 
 def _estimate_cost(request: Request) -> int:

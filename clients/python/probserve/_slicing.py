@@ -1,7 +1,8 @@
 """A call cut into smaller ones, whose answers laid end to end are its own.
 
 An *output* is one entry of the results: a row, or for Sample a draw, with a row's draws adjacent.
-A *cost* is in what the server's limits count: rows, or a language model's tokens.
+A *cost* is in what the server's limits count: rows, or a language model's tokens. A token's
+alternatives count too, since they make up most of an answer that has them.
 """
 
 import bisect
@@ -20,6 +21,7 @@ from probserve._errors import Error, invalid
 from probserve._rows import Columns, Plain, TableRows, Texts, TokenIds
 
 _MAX_TOKENS = 64  # The server's default. Only the size of the pieces depends on it.
+_SUBWORD_BYTES = 3  # Likewise.
 _LAST_OFFSET = 2**31 - 1
 
 
@@ -57,10 +59,14 @@ class Slicer:
         self._costs: Any = range(0, self.outputs + 1, self._draws)
         """Of all the rows before each."""
         if version.values.form == "text":
-            self._draw_cost = max(1, arguments.get("max_tokens", _MAX_TOKENS * self._samples))
+            weight = 1 + max(0, arguments.get("top_logprobs", 0))
+            length = max(1, arguments.get("max_tokens", _MAX_TOKENS * self._samples))
+            self._draw_cost = weight * length
             costs = np.full(self.rows, float(self._draws * self._draw_cost))
             for name in self._fields.keys() & {"values", "given"}:
-                costs += self._fields[name].lengths()
+                costs += np.multiply(
+                    self._fields[name].lengths(), weight if name == "values" else 1
+                )
             self._costs = np.concatenate([[0], costs]).cumsum()
         self.cost = int(self._costs[-1])
 
@@ -149,8 +155,15 @@ def _payload(name: str, rows: Plain, shape: RowShape) -> _Field:
     if isinstance(rows, TableRows):
         return _table_rows(name, rows)
     if isinstance(rows, Texts):
-        return _Field(len(rows), lambda at: Texts(rows[at]), lambda: [len(t.split()) for t in rows])
+        return _Field(len(rows), lambda at: Texts(rows[at]), lambda: _count_tokens(rows, shape))
     return _Field(len(rows), lambda at: TokenIds(rows[at]), lambda: [*map(len, rows)])
+
+
+def _count_tokens(texts: Texts, shape: RowShape) -> list[int]:
+    """Only the server can count subwords exactly."""
+    if shape.subwords:
+        return [len(text.encode(errors="replace")) // _SUBWORD_BYTES for text in texts]
+    return [len(text.split()) for text in texts]
 
 
 def _array(array: Any, width: int) -> _Field:

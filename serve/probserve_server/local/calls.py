@@ -54,7 +54,7 @@ def as_tokens(progress: Outputs, first_row: int) -> list[Token]:
 
 
 def _as_token(made: Outputs, first_row: int) -> Token:
-    found = {
+    found: Outputs = {
         name: tuple(value) if isinstance(value, list) else value for name, value in made.items()
     }
     return Token(**found | {"row": first_row + made["row"]})

@@ -18,16 +18,18 @@ VERSION_STATE_SERVING: VersionState
 VERSION_STATE_FAILED: VersionState
 
 class RowShape(_message.Message):
-    __slots__ = ("form", "width", "choices", "columns")
+    __slots__ = ("form", "width", "choices", "columns", "subwords")
     FORM_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    SUBWORDS_FIELD_NUMBER: _ClassVar[int]
     form: str
     width: int
     choices: int
     columns: _containers.RepeatedCompositeFieldContainer[ColumnShape]
-    def __init__(self, form: _Optional[str] = ..., width: _Optional[int] = ..., choices: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnShape, _Mapping]]] = ...) -> None: ...
+    subwords: bool
+    def __init__(self, form: _Optional[str] = ..., width: _Optional[int] = ..., choices: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnShape, _Mapping]]] = ..., subwords: bool = ...) -> None: ...
 
 class ColumnShape(_message.Message):
     __slots__ = ("name", "categories", "labels")

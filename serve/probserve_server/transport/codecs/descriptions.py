@@ -61,6 +61,8 @@ def _limits(limits: Limits) -> models_pb2.CallLimits:
 def _serving(entry: ModelEntry, serving: Servable) -> models_pb2.ModelVersion:
     number, content = serving.version, serving.content
     values, given = (models_pb2.RowShape(**asdict(shape)) for shape in content.spec.row_shapes())
+    if serving.model and values.form == "text":
+        values.subwords = given.subwords = not serving.model.token_separator
     return models_pb2.ModelVersion(
         version=number,
         state=models_pb2.VERSION_STATE_SERVING,
