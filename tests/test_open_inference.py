@@ -101,6 +101,34 @@ def test_rows_of_tokens_lie_end_to_end(ask, client):
     assert unended["token_ids_lengths"].tolist() == [3, 0, 2]
 
 
+def test_alternatives_lie_end_to_end_and_stops_are_a_parameter_or_an_input(ask, client):
+    options = {"n": 3, "seed": 1, "top_logprobs": 2}
+    for stop, inputs, more in (
+        ("the", [], {"stop": "the"}),
+        (["e", ","], [texts("stop", "e", ",")], {}),
+    ):
+        wanted = client.sample("lm", "And", stop=stop, **options)
+        call = request("lm", texts("given", "And"), *inputs, **options, **more)
+        found = outputs(ask("ModelInfer", call))
+        assert found["stopped"].tolist() == wanted.stopped.tolist() != [False] * 3
+        assert found["top_tokens_lengths"].tolist() == [2 * len(row) for row in wanted.tokens]
+        assert (
+            np.char.decode(found["top_tokens"]).tolist()
+            == np.concatenate(wanted.top_tokens, None).tolist()
+        )
+        assert_near(found["top_log_probs"], np.concatenate(wanted.top_log_probs, None), 1e-5)
+
+
+def test_released_outputs_keep_their_places_and_a_methods_list_may_be_named_whole(ask):
+    listed = ask("ModelMetadata", name="lm").properties["sample_outputs"].split(",")
+    named = {"outputs": [{"name": name} for name in listed]}
+    found = ask("ModelInfer", request("lm", max_tokens=1, more=named)).outputs
+    assert [output.name for output in found if not output.name.endswith("_lengths")][:9] == [
+        *("token_ids", "token_log_probs", "unknown", "log_prob", "perplexity"),
+        *("values", "finished", "sampling_log_prob", "seed"),
+    ]
+
+
 def test_options_may_be_written_out_and_a_seed_replays(ask, client):
     seed, mask = 2**64 - 1, [[True, False, True]]
     wanted = client.sample("policy", np.ones(4), n=50, seed=seed, temperature=9.5, mask=mask)
@@ -218,6 +246,7 @@ def made_up(tensor):
 
 SETTINGS = {"n": 3, "seed": 1, "temperature": 0.5, "greedy": True, "impute": True, "top_k": 2}
 SETTINGS |= {"top_p": 0.5, "max_tokens": 2, "row_offset": 1, "draw_offset": 1}
+SETTINGS |= {"top_logprobs": 2, "stop": "a", "stride": 9}
 PAYLOADS = {"score": ["values", "given"], "sample": ["given"], "responsibilities": ["values"]}
 
 
@@ -240,7 +269,7 @@ def fits(described, found):
     return described.datatype == found.datatype and all(a in (-1, b) for a, b in sizes)
 
 
-@pytest.mark.parametrize("model", ["lm", "iris", "mix-low-rank", "policy", "arm", *POLICY])
+@pytest.mark.parametrize("model", ["lm", "gpt2", "iris", "mix-low-rank", "policy", "arm", *POLICY])
 def test_the_metadata_lists_exactly_what_real_answers_hold(ask, model):
     metadata, config = ask("ModelMetadata", name=model), ask("ModelConfig", name=model).config
     listed, seen = {output.name: output for output in metadata.outputs}, set()

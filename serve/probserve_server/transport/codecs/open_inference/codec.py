@@ -30,6 +30,12 @@ from probserve_server.transport.codecs.options import PAYLOADS
 _HINTS = frozenset({"binary_data", "binary_data_output", "binary_data_size", "content_type"})
 _NOT_OPTIONS = _HINTS | {"method", "timeout"}
 
+# A caller may take outputs by their places, so these follow those of the first release.
+_LATER_OUTPUTS = frozenset(
+    {"tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "stopped"}
+    | {"given_tokens", "top_token_ids", "top_log_probs", "top_tokens"}
+)
+
 Tensors = dict[str, Array | Texts]
 
 
@@ -108,17 +114,17 @@ def check_outputs(
 ) -> list[str]:
     """The outputs to send, for a request that names these.
 
-    Generic clients name every output in the metadata. No one call has them all, so they mean all
-    that it has. Any other name that the method lacks is refused before the call runs.
+    Generic clients name every output of the model, or of the method. A call need not have them all,
+    so they mean all that it has. Any other name that the method lacks is refused before it runs.
     """
     model = catalog.find(model_reference).model if names else None
     # The engine refuses a table, or a method that the model lacks.
     if not model or method not in model.results or model.results[method].keys() >= set(names):
         return names
     asked = set(names).difference(signature.TABLE_OUTPUTS)
-    if asked == signature.outputs(model).keys():
-        return []
     own = signature.outputs(model, method)
+    if asked in (signature.outputs(model).keys(), own.keys()):
+        return []
     for name in names:
         if name in asked and name not in own:
             others = [other for other in model.results if name in signature.outputs(model, other)]
@@ -185,6 +191,8 @@ def _as_column(cells: Array | Texts) -> Array | Texts:
 def _as_tensors(outputs: Outputs) -> Tensors:
     """Rows of different lengths lie end to end, and `NAME_lengths` says where they part."""
     found: Tensors = {}
+    if "tokens" in outputs:
+        outputs = dict(sorted(outputs.items(), key=lambda item: item[0] in _LATER_OUTPUTS))
     for name, value in outputs.items():
         form = type(value)
         if form is np.ndarray or form is Texts:

@@ -29,8 +29,6 @@ def inputs(model: Model) -> Tensors:
     for name in sorted(frozenset().union(*model.options.values())):
         if axes := options.tensor_axes(name):
             found[name] = Tensor("BOOL", (-1,) if axes == 1 else (-1, values.choices or -1))
-        elif options.is_texts(name):
-            found[name] = Tensor(BYTES, (-1,))
     return {name: tensor for name, tensor in found.items() if 0 not in tensor.shape}
 
 
