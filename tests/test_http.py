@@ -23,11 +23,7 @@ OBSERVATION = [0.1, 0, 0, 0.1]
 
 @pytest.fixture(scope="module")
 def conforms(server):
-    """Checks a value against one of the OpenAPI document's schemas."""
-    document = request(server, "/openapi.json").json
-    return lambda name, value: jsonschema.Draft202012Validator(
-        document | {"$ref": f"#/components/schemas/{name}"}
-    ).validate(value)
+    return http.schema_check(server)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +68,9 @@ def test_nan_is_null_and_an_infinity_is_a_string(server):
         ("lm", "score", {"values": ["And God said", "null é 🙂"], "end": [True, False]}),
         ("lm", "score", {"values": "said", "given": "And God", "end": False}),
         ("lm", "sample", {"given": [[5, 6], []], "n": 2, "top_k": 9, "max_tokens": 5, "seed": 1}),
+        ("lm", "score", {"values": ["And God", ""], "end": False, "top_logprobs": 2}),
+        ("lm", "sample", {"n": 3, "seed": 1, "top_logprobs": 3, "stop": "the"}),
+        ("lm", "sample", {"n": 3, "seed": 1, "stop": ["the", ","]}),
         ("iris", "score", {"values": [6.1, 2.9, None, 1.6]}),
         ("iris:1", "sample", {"seed": 2, "n": 9000}),
         ("iris", "responsibilities", {"values": [[6.1, 2.9, None, 1.6]], "impute": True}),
@@ -208,6 +207,9 @@ def test_pipelined_requests_are_answered_in_order(server):
         ("lm/sample", {"stream": True, "top_k": 0}, "1 or more", {"field": "top_k"}),
         ("lm/sample", {"temprature": 1}, "temperature", {"field": "temprature"}),
         ("lm/sample", {"values": "a"}, "no such option", {"field": "values"}),
+        ("lm/sample", {"stop": ["a", 1]}, "a list of strings", {"field": "stop"}),
+        ("lm/score", {"values": "a", "stop": "a"}, "no such option", {"field": "stop"}),
+        ("lm/score", {"values": "a", "stride": 4}, "no such option", {"field": "stride"}),
         ("lm/sample", {"n": "5"}, "whole number", {"field": "n"}),
         ("lm/sample", {"n": 1.5}, "whole number", {"field": "n"}),
         ("lm/sample", {"n": True}, "whole number", {"field": "n"}),
@@ -282,6 +284,7 @@ def test_the_openapi_document_is_valid_and_true_of_every_route(server, conforms)
     document = request(server, "/openapi.json").json
     validate(document)
     bodies = {name: {"values": [1, 2, 3, 4]} for name in ("Score", "Responsibilities")}
+    bodies["Completion"] = {"model": "lm"}
     for template, operations in document["paths"].items():
         ((method, operation),) = operations.items()
         body = bodies.get(operation["operationId"], {}) if method == "post" else None

@@ -1,4 +1,4 @@
-"""Callers of the HTTP port, on the standard library alone."""
+"""Callers of the HTTP port, on the standard library's client."""
 
 import http.client
 import json
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import grpc
+import jsonschema
 import numpy as np
 
 from probserve import Error, Token
@@ -64,6 +65,14 @@ def request(server, path, body=None, headers=None, method=None, tls=None):
     with closing(connect(server, tls)) as connection:
         connection.request(method or ("GET" if body is None else "POST"), path, body, headers or {})
         return Reply.of(connection.getresponse())
+
+
+def schema_check(server):
+    """Checks a value against one of the OpenAPI document's schemas."""
+    document = request(server, "/openapi.json").json
+    return lambda name, value: jsonschema.Draft202012Validator(
+        document | {"$ref": f"#/components/schemas/{name}"}
+    ).validate(value)
 
 
 def head(path, size, **headers):
@@ -141,7 +150,11 @@ def plain(value):
 
 
 def _result(document):
-    return SimpleNamespace(**{"finished": None} | {n: _array(n, v) for n, v in document.items()})
+    found = {name: _array(name, value) for name, value in document.items()}
+    for name in found.keys() & {"top_token_ids", "top_log_probs"}:  # No tokens, so no width.
+        k = max(row.shape[-1] for row in found[name])
+        found[name] = [row.reshape(len(row), k) for row in found[name]]
+    return SimpleNamespace(**{"finished": None} | found)
 
 
 def _array(name, value):

@@ -1,13 +1,15 @@
 """A request's body, read only as far as the byte budget has room for it."""
 
 import asyncio
+from collections.abc import Iterator
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from probserve_server.errors import InvalidInput
+from probserve_server.transport.codecs.json import parsing
 from probserve_server.transport.compression import check_encoding, inflate
 from probserve_server.transport.http.connection import FREE_BYTES
 
@@ -15,6 +17,19 @@ if TYPE_CHECKING:
     from probserve_server.transport.http.exchange import Exchange
 
 _RETRY_SECONDS = 0.01
+
+
+async def read_object(exchange: "Exchange") -> dict[str, Any]:
+    """The body as a JSON object, which is charged as `read_body` says."""
+    body = await read_body(exchange, exchange.connection.ingress.max_request_bytes)
+    if len(body) > parsing.SMALL_BYTES:
+        await in_turns(parsing.measure(body, exchange.server.engine.limits))
+    return parsing.parse_object(body)
+
+
+async def in_turns(work: Iterator[None]) -> None:
+    for _ in work:
+        await asyncio.sleep(0)
 
 
 async def read_body(exchange: "Exchange", max_bytes: int) -> bytes | bytearray:

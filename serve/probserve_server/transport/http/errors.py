@@ -8,6 +8,8 @@ from probserve_server.transport.codecs import statuses
 CALLER_LEFT = 499
 """As nginx logs it. It is counted, and never sent."""
 
+COMPLETIONS = "/v1/completions"
+
 _BY_CODE = {
     "InvalidArgument": 400,
     "FailedPrecondition": 400,
@@ -27,6 +29,8 @@ _BY_REASON = {
     "CALL_TOO_LARGE": 413,
     "HEADERS_TOO_LARGE": 431,
 }
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_CODES = {"CONTEXT_EXCEEDED": "context_length_exceeded"}
 _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
@@ -37,6 +41,17 @@ def status(failure: Failure) -> int:
 
 def headers(failure: Failure) -> dict[str, str]:
     return _HEADERS.get(status(failure), {})
+
+
+def for_route(failure: Failure, path: str) -> dict[str, Any]:
+    """In the shape that the route's clients read."""
+    found = document(failure, flat=path.startswith("/v2"))
+    if path.startswith(COMPLETIONS):
+        code = status(failure)
+        kind = _OPENAI_TYPES.get(code, "server_error" if code >= 500 else "invalid_request_error")
+        name = _OPENAI_CODES.get(failure.reason, failure.reason.lower())
+        found["error"] |= {"type": kind, "code": name, "param": failure.details.get("field")}
+    return found
 
 
 def document(failure: Failure, flat: bool = False) -> dict[str, Any]:

@@ -123,6 +123,12 @@ class Exchange:
             await asyncio.sleep(0)
         return await self.end()
 
+    def expect_events(self) -> None:
+        """Before the first `write` of server-sent events."""
+        # A proxy that buffered the events would deliver them all at the end.
+        self.headers |= {"Content-Type": EVENTS, "Cache-Control": "no-cache"}
+        self.headers["X-Accel-Buffering"] = "no"
+
     async def write(self, data: bytes) -> None:
         """Sends a part of a successful response, and waits if the caller is behind."""
         if self._stream is None:
@@ -155,7 +161,7 @@ class Exchange:
 
     async def _refuse(self, failure: Failure) -> web.StreamResponse:
         self.abort_reason = failure  # Nothing may interrupt it again.
-        document = errors.document(failure, flat=self.request.path.startswith("/v2"))
+        document = errors.for_route(failure, self.request.path)
         if self._stream is None:
             self.headers |= errors.headers(failure) | {"Content-Type": JSON}
             for name in ("Content-Length", "Inference-Header-Content-Length"):

@@ -13,6 +13,7 @@ _SUMMARIES = {
     "Score": "How likely are these values?",
     "Sample": "Draws values. With `stream`, each step's tokens are a server-sent event.",
     "Responsibilities": "Which of a mixture's components produced each row?",
+    "Completion": "OpenAI's completions, for any language model.",
     "ListModels": "Describes every model. `data` is the list as OpenAI's clients read it.",
     "GetModel": "Describes one model.",
     "GetStats": "Counts the calls so far.",
@@ -30,6 +31,7 @@ _PATH_PARAMETERS = {
     "model": "`name`, `name:3` or `name:label`.",
     "version": "A number or a label.",
 }
+_EVENTS = {"Sample": "SampleEvent", "Completion": "CompletionResponse"}
 _BINARY = "application/octet-stream"
 
 
@@ -57,11 +59,12 @@ def document(routes: Iterable[Route], secured: bool) -> dict[str, Any]:
 def _operation(route: Route, schemas: dict[str, Schema], secured: bool) -> dict[str, Any]:
     name = route.operation
     request, response = ({JSON: {"schema": ref(name + side)}} for side in ("Request", "Response"))
-    if name == "Sample":
-        response[EVENTS] = {"schema": {"type": "string", "contentSchema": ref("SampleEvent")}}
+    if name in _EVENTS:
+        response[EVENTS] = {"schema": {"type": "string", "contentSchema": ref(_EVENTS[name])}}
     elif name == "ModelInfer":
         request[_BINARY] = response[_BINARY] = {}
-    error = ref("OpenInferenceError" if route.path.startswith("/v2") else "Error")
+    own_error = "CompletionError" if name == "Completion" else "Error"
+    error = ref("OpenInferenceError" if route.path.startswith("/v2") else own_error)
     operation = {
         "operationId": name + "OfVersion" * ("{version}" in route.path),
         "summary": _SUMMARIES[name],

@@ -9,7 +9,8 @@ from aiohttp import web
 
 from probserve_server.errors import Unimplemented
 from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE
-from probserve_server.transport.http import inference, queries
+from probserve_server.transport.http import completions, inference, queries
+from probserve_server.transport.http.errors import COMPLETIONS
 from probserve_server.transport.http.exchange import Exchange
 
 UNKNOWN = "unknown"
@@ -24,7 +25,7 @@ class Route(NamedTuple):
     """A template, whose `{names}` become the handler's arguments."""
     handler: Handler
     operation: str = ""
-    """Its name in the OpenAPI document, which is that of its RPC."""
+    """Its name in the OpenAPI document, which is that of its RPC if it has one."""
     is_public: bool = False
     """Whether it needs no token."""
 
@@ -48,6 +49,7 @@ ROUTES = (
         Route("POST", f"/v1/models/{{model}}/{name}", partial(inference.plain, name), name.title())
         for name in (SCORE, SAMPLE, RESPONSIBILITIES)
     ),
+    Route("POST", COMPLETIONS, completions.complete, "Completion"),
     Route("GET", "/v1/models", queries.list_models, "ListModels"),
     Route("GET", "/v1/models/{model}", queries.get_model, "GetModel"),
     Route("GET", "/v1/stats", queries.get_stats, "GetStats"),

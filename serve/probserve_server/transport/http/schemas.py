@@ -6,12 +6,13 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from probserve.v1 import inference_pb2, models_pb2
 from probserve_server.transport.codecs import options
+from probserve_server.transport.codecs.completions.request import NEUTRAL
 from probserve_server.transport.codecs.open_inference import open_inference_pb2, tensors
 
 Schema = dict[str, Any]
 
-_STRING, _INTEGER, _BOOLEAN, _OBJECT = (
-    {"type": t} for t in ("string", "integer", "boolean", "object")
+_STRING, _INTEGER, _BOOLEAN, _OBJECT, _NULL = (
+    {"type": t} for t in ("string", "integer", "boolean", "object", "null")
 )
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: _STRING,
@@ -34,7 +35,7 @@ def ref(name: str) -> Schema:
 
 def all_schemas() -> dict[str, Schema]:
     """Those of a route are named for its operation: `ScoreRequest` and `ScoreResponse`."""
-    schemas = _rows() | _descriptions() | _open_inference() | _errors()
+    schemas = _rows() | _descriptions() | _open_inference() | _completions() | _errors()
     messages = inference_pb2.DESCRIPTOR.message_types_by_name
     for method in options.PAYLOADS:
         request, response = f"{method.title()}Request", f"{method.title()}Response"
@@ -169,10 +170,51 @@ def _open_inference() -> dict[str, Schema]:
     }
 
 
+def _completions() -> dict[str, Schema]:
+    request = _object(_completion_members(), "model") | {"additionalProperties": False}
+    logprobs = {
+        "tokens": _list(_STRING),
+        "token_logprobs": _list(ref("Real")),
+        "text_offset": _list(_INTEGER),
+        "top_logprobs": _list(_any(_OBJECT | {"additionalProperties": ref("Real")}, _NULL)),
+    }
+    choice: dict[str, Schema] = {
+        "index": _INTEGER,
+        "text": _STRING,
+        "finish_reason": {"enum": ["stop", "length", None]},
+        "logprobs": _any(_object(logprobs, *logprobs), _NULL),
+    }
+    usage = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), _INTEGER)
+    head = {"id": _STRING, "object": _STRING, "created": _INTEGER, "model": _STRING}
+    body = {
+        "choices": _list(_object(choice, *choice)),
+        "usage": _any(_object(usage, *usage), _NULL),
+    }
+    response = _object(head | body, *head, "choices")
+    return {"CompletionRequest": request, "CompletionResponse": response}
+
+
+def _completion_members() -> dict[str, Schema]:
+    ids, number = _list(_INTEGER), {"type": "number"}
+    return {
+        **dict.fromkeys(("model", "user"), _STRING),
+        "prompt": _any(_STRING, _list(_STRING), ids, _list(ids)),
+        **dict.fromkeys(("max_tokens", "n", "best_of", "logprobs", "top_k"), _INTEGER),
+        **dict.fromkeys(("temperature", "top_p"), number),
+        **dict.fromkeys(("echo", "stream"), _BOOLEAN),
+        "seed": _SEED | {"description": "Below 2^64."},
+        "stop": _any(_STRING, _list(_STRING)),
+        "stream_options": _object({"include_usage": _BOOLEAN}),
+        **{name: {"const": value} for name, value in NEUTRAL.items()},
+    }
+
+
 def _errors() -> dict[str, Schema]:
     cause = {"status": _STRING, "reason": _STRING, "details": _OBJECT}
     error = {"code": _INTEGER, "message": _STRING, **cause}
+    openai = error | {"code": _STRING, "type": _STRING, "param": _any(_STRING, _NULL)}
     return {
         "Error": _object({"error": _object(error, *error)}, "error"),
+        "CompletionError": _object({"error": _object(openai, *openai)}, "error"),
         "OpenInferenceError": _object({"error": _STRING, **cause}),
     }

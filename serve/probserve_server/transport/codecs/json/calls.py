@@ -1,6 +1,6 @@
 """The body of a plain JSON request as a call, and its results as the body of the answer."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from probserve._decoding import nested_top_tokens
@@ -38,10 +38,10 @@ def write_outputs(outputs: Outputs) -> Outputs:
     return outputs | {"top_tokens": nested_top_tokens(outputs)}
 
 
-def refuse_in_query(names: Iterable[str]) -> None:
-    """An option there would be lost without a word. Other names may be a gateway's."""
+def refuse_in_query(names: Iterable[str], more: Container[str] = ()) -> None:
+    """An option there, or any of `more`, would be lost in silence. Others may be a gateway's."""
     for name in names:
-        if options.is_known(name):
+        if options.is_known(name) or name in more:
             raise InvalidField(name, "is in the URL's query; expected it in the JSON body")
 
 
