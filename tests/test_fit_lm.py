@@ -75,6 +75,10 @@ def test_the_served_model_has_the_reported_perplexity(report, folder, staging):
     ema, raw = map(float, re.findall(r"perplexity (\S+) \(EMA\), (\S+) \(raw\)", report)[-1])
     scored = cli("score", "counting", folder / "test", "--server", staging.server.address)
     assert_near(float(scored.stderr.split()[1]), ema, 1e-4)
+    share, known = re.findall(r"(\S+) of words unknown, and over the known ones (\S+)", report)[-1]
+    served = re.search(r"(\S+) of words unknown, and perplexity (\S+)", scored.stderr)
+    assert share == served[1] != "0.0%"
+    assert_near(float(served[2]), float(known), 1e-4)
     # Word frequencies alone give about 27.
     assert max(ema, raw) < 10
     assert ema != raw

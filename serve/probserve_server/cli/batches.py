@@ -55,7 +55,9 @@ class Batch:
                 raise
             blamed = self.given if self.given and error.message.startswith("given") else self
             line = blamed.lines[min(int(match[1]), len(blamed.lines) - 1)]
-            message = error.message.replace(match[0], f"line {line}", 1)
+            message = error.message.replace(match[0], f"line {line}", 1).replace(
+                "`stride`", "--stride"
+            )
             message = re.sub(r"column (\d+)", lambda m: f"column {int(m[1]) + 1}", message)
             raise FileError(f"{blamed.source}: {message}") from None
 
@@ -69,7 +71,7 @@ def read_batches(
 ) -> Iterator[Batch]:
     """The file's rows, each with the columns of all `shapes` side by side."""
     if shapes[0].form == "text":
-        texts = (row for row in _texts(path, options) if row[1])
+        texts = (row for row in _texts(path, options, shapes[0]) if row[1].strip())
         yield from _grouped(path, texts, most_rows)
         return
     for lines, rows in _blocks(path, options, shapes, is_given):
@@ -95,10 +97,11 @@ def read_pairs(
         yield replace(batch, rows=values, given=Batch(display_name(given), lines, paired))
 
 
-def _texts(path: Path, options: ReadOptions) -> Iterator[Numbered]:
+def _texts(path: Path, options: ReadOptions, shape: probserve.RowShape) -> Iterator[Numbered]:
     if options != ReadOptions(options.encoding):
         raise FileError(f"{display_name(path)} is read as text, so only --encoding applies to it")
-    return enumerate(map(str.strip, read_lines(path, options.encoding)), 1)
+    lines = read_lines(path, options.encoding)
+    return enumerate(lines if shape.subwords else map(str.strip, lines), 1)
 
 
 def _blocks(
@@ -119,7 +122,7 @@ def _each_row(
     path: Path, options: ReadOptions, shape: probserve.RowShape, is_given: bool
 ) -> Iterator[Numbered]:
     if shape.form == "text":  # Text is paired line by line, so here a blank line is a row.
-        yield from _texts(path, options)
+        yield from _texts(path, options, shape)
         return
     for lines, rows in _blocks(path, options, [shape], is_given):
         yield from zip(lines.tolist(), rows, strict=True)

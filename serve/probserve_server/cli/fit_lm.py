@@ -17,6 +17,7 @@ from probserve_server.cli.parameters import (
     devices_option,
     encoding_option,
 )
+from probserve_server.cli.perplexity import unknown_warning
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.fit.lm.corpus import read_corpus
@@ -115,12 +116,16 @@ def _train(run: "Run", steps: int, save_seconds: float) -> None:
         print(
             f"Epoch {latest.epochs:.4g}: {latest.words_per_second:,.0f} words/s, "
             f"held-out perplexity {latest.ema_perplexity:.6g} (EMA), "
-            f"{latest.raw_perplexity:.6g} (raw)",
+            f"{latest.raw_perplexity:.6g} (raw); "
+            f"{latest.unknown_share:.1%} of words unknown, and over the known ones "
+            f"{latest.known_ema_perplexity:.6g} (EMA), {latest.known_raw_perplexity:.6g} (raw)",
             flush=True,
         )
 
     with progress("Training", steps) as show:
         run.train(steps, save_seconds, lambda step, loss: show(step, f"loss {loss:.2f}"), report)
+    if warning := unknown_warning(reports[-1].unknown_share, "held-out words"):
+        note(f"{warning}. More text, a higher --words or a lower --min-count leaves fewer")
     best = min(reports, key=lambda report: report.ema_perplexity)
     if best.ema_perplexity < 0.99 * reports[-1].ema_perplexity:
         note(f"The model has begun to overfit: it was better at --epochs {best.epochs:.4g}")

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,9 +51,13 @@ class Records:
         with progress(label, total, not sys.stdout.isatty(), QUICK_SECONDS) as self._show:
             yield
 
-    def write(self, columns: Mapping[str, Any]) -> None:
-        """Each column is an array or a list, with one entry per record. None leaves one out."""
-        present = {name: cells for name, cells in columns.items() if cells is not None}
+    def write(self, columns: Mapping[str, Any], later: Container[str] = ()) -> None:
+        """Each column is an array or a list, with one entry per record. None leaves one out.
+
+        In CSV, which programs read by place, the columns that came `later` follow the others.
+        """
+        names = sorted(columns, key=lambda name: self._format == "csv" and name in later)
+        present = {name: columns[name] for name in names if columns[name] is not None}
         lists = (cells if isinstance(cells, list) else cells.tolist() for cells in present.values())
         if self._format == "csv":
             lists = (_csv_cells(cells) for cells in lists)

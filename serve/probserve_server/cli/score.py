@@ -1,6 +1,5 @@
 """`probserve score`."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,12 @@ from probserve_server.cli.batches import Batch, read_batches, read_pairs, served
 from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option, note
 from probserve_server.cli.parameters import PATH, read_options
-from probserve_server.models.lm.lstm.vocabulary import SENTENCE_MARKS
+from probserve_server.cli.perplexity import CorpusSummary
+from probserve_server.cli.tokens import token_columns, top_logprobs_option
 from probserve_server.readers.files import STDIN
 from probserve_server.readers.options import ReadOptions
+
+_LATER_COLUMNS = ("unknown_share", "known_perplexity", "bits_per_byte", "is_greedy")
 
 
 @click.command()
@@ -26,7 +28,14 @@ from probserve_server.readers.options import ReadOptions
     metavar="FILE",
     help="Preceding text, known cells or observations: a row for each of FILE's, or one for all.",
 )
-@click.option("--no-end", is_flag=True, help="Text: do not score the end of each sentence.")
+@click.option("--no-end", is_flag=True, help="Text: do not score the end of each line.")
+@click.option(
+    "--stride",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Transformer: score a line beyond the context, with a window that moves by N tokens.",
+)
+@top_logprobs_option
 @read_options
 @format_option
 @with_client
@@ -38,47 +47,45 @@ def score(
     no_end: bool,
     reading: ReadOptions,
     format_name: str | None,
+    **options: Any,
 ) -> None:
     """Print the log-probability of each row of FILE, or of standard input.
 
-    FILE has a sentence a line for a language model, and is a table (CSV, TSV, JSON, Excel,
+    FILE has a text a line for a language model, and is a table (CSV, TSV, JSON, Excel,
     Parquet, Feather or .npy) otherwise. For a policy without --given, each row is an observation
     and then its action.
     """
     model, version = served_version(client, model)
     records = Records(format_name)
-    total, tokens, marked = 0.0, 0, None
+    corpus = CorpusSummary(version.values.subwords, has_ends=not no_end)
     with records.counting("Scoring"):
         for batch, values, conditions in _calls(version, file, given, reading):
             with batch.naming_lines():
-                result = client.score(model, values, conditions, end=False if no_end else None)
-            lengths = [len(ids) for ids in result.token_ids or ()]
-            marked = marked or (_first_marked(batch) if lengths else None)
-            records.write(
-                {
-                    "log_prob": result.log_prob,
-                    "tokens": lengths or None,
-                    "unknown": result.unknown and [int(flags.sum()) for flags in result.unknown],
-                    "perplexity": result.perplexity,
-                    "component": result.component,
-                    "tail_prob": result.tail_prob,
-                    "entropy": result.entropy,
-                    "state_value": result.state_value,
-                    "text": values if lengths else None,
-                }
-            )
-            total, tokens = total + result.log_prob.sum(), tokens + sum(lengths)
-    if tokens:
-        note(f"perplexity {math.exp(min(-total / tokens, 700)):.6g} over {tokens:,} tokens")
-    if marked:
-        note(f"{marked} has a sentence mark, which is scored as a word; a line needs none")
+                result = client.score(
+                    model, values, conditions, end=False if no_end else None, **options
+                )
+            if options["top_logprobs"] is None:
+                records.write(_columns(result, values), later=_LATER_COLUMNS)
+            else:
+                records.write(token_columns("line", batch.lines, result))
+            corpus.add(batch, result)
+    for remark in corpus.remarks():
+        note(remark)
 
 
-def _first_marked(batch: Batch) -> str | None:
-    for line, text in zip(batch.lines, batch.rows, strict=True):
-        if "<" in text and not SENTENCE_MARKS.isdisjoint(text.split()):
-            return f"{batch.source}: line {line}"
-    return None
+def _columns(result: probserve.ScoreResult, values: Any) -> dict[str, Any]:
+    return {
+        "log_prob": result.log_prob,
+        "tokens": result.token_ids and [len(ids) for ids in result.token_ids],
+        "unknown": result.unknown and [int(flags.sum()) for flags in result.unknown],
+        "perplexity": result.perplexity,
+        **{name: getattr(result, name) for name in _LATER_COLUMNS},
+        "component": result.component,
+        "tail_prob": result.tail_prob,
+        "entropy": result.entropy,
+        "state_value": result.state_value,
+        "text": values if result.token_ids else None,
+    }
 
 
 def _calls(

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,26 @@ _ROWS = 64
 _STEPS = 4
 
 
+class Perplexity(NamedTuple):
+    overall: float
+    known: float
+    """Without the unknown words, which are all one likely token."""
+
+
 class Evaluation:
     def __init__(self, spec: LstmSpec, corpus: Corpus) -> None:
         self._spec = spec
         self._boundary = corpus.vocabulary.boundary
+        self._unknown = corpus.vocabulary.unknown
+        ids = corpus.held_out.ids
+        self._unknowns = int(np.count_nonzero(ids == self._unknown))
+        self.unknown_share = self._unknowns / max(1, int(np.count_nonzero(ids != self._boundary)))
+        """Of the held-out words."""
         self._sentences = sorted(np.split(corpus.held_out.ids, corpus.held_out.ends[:-1]), key=len)
         self._read = tf.function(partial(_read, spec), autograph=False)
 
-    def perplexity(self, weights: Weights) -> float:
-        total = 0.0
+    def perplexity(self, weights: Weights) -> Perplexity:
+        total = known = 0.0
         for first in range(0, len(self._sentences), _ROWS):
             group = self._sentences[first : first + _ROWS]
             steps = math.ceil(len(group[-1]) / _STEPS) * _STEPS
@@ -37,8 +49,13 @@ class Evaluation:
             state = tf.zeros([_ROWS, self._spec.state])
             for step in range(0, steps, _STEPS):
                 log_probs, state = self._read(weights, ids[step : step + _STEPS + 1], state)
-                total += log_probs.numpy()[scored[step : step + _STEPS].ravel()].sum(dtype=float)
-        return math.exp(min(-total / sum(map(len, self._sentences)), 700))
+                found, counts = log_probs.numpy(), scored[step : step + _STEPS].ravel()
+                is_known = ids[step + 1 : step + _STEPS + 1].ravel() != self._unknown
+                total += found[counts].sum(dtype=float)
+                known += found[counts & is_known].sum(dtype=float)
+        tokens = sum(map(len, self._sentences))
+        means = total / tokens, known / (tokens - self._unknowns)
+        return Perplexity(*(math.exp(min(-mean, 700)) for mean in means))
 
 
 def _read(spec: LstmSpec, weights: Weights, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,6 +32,9 @@ class Report:
     words_per_second: float
     ema_perplexity: float
     raw_perplexity: float
+    unknown_share: float
+    known_ema_perplexity: float
+    known_raw_perplexity: float
 
 
 class Run:
@@ -68,9 +71,10 @@ class Run:
             stop = max(done, min(steps, (done // per_epoch + 1) * per_epoch))
             speed = self._advance(range(done, stop), save_seconds, on_step)
             ema, raw = (self._evaluation.perplexity(self.trainer.weights(a)) for a in (True, False))
-            if not math.isfinite(ema + raw):
+            if not math.isfinite(ema.overall + raw.overall):
                 raise SetupError("the held-out perplexity is not finite; try a lower --rate")
-            on_report(Report(stop / per_epoch, speed, ema, raw))
+            known = self._evaluation.unknown_share, ema.known, raw.known
+            on_report(Report(stop / per_epoch, speed, ema.overall, raw.overall, *known))
             if (done := stop) >= steps:
                 break
         self._replicas.agree("how far they came", done)
