@@ -80,6 +80,7 @@ SETTINGS = [
     ({"tokenizer_class": "GPT2Tokenizer"}, "is byte-level, and tokenizer.json is not"),
     ({"auto_map": {"AutoTokenizer": ["a.B", None]}}, "auto_map"),
     ({"split_special_tokens": True}, "split_special_tokens"),
+    ({"add_prefix_space": "false"}, "neither true nor false"),
     ({"eos_token": None}, "no eos_token"),
     ({"eos_token": "<new>"}, "the start or end token is 390"),
     ({"bos_token": None}, "puts <s> before every text"),

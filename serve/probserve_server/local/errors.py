@@ -14,8 +14,9 @@ from probserve_server.transport.codecs import statuses
 
 _SWITCHES = "assume-mlp|categorical|no-normalize|header"
 _VALUED = (
-    "action-high|action-low|activation|alpha|array|columns|encoding|ignore|key|labels|layers"
-    "|log-std|missing|negative-slope|normalize|separator|sheet|text|value-layers|vocab|weights"
+    "action-high|action-low|activation|alpha|array|average|columns|encoding|ignore|key|labels"
+    "|layers|log-std|missing|negative-slope|normalize|separator|sheet|text|value-layers|vocab"
+    "|weights"
 )
 _START = r"(?<![^\s(`])--"
 _REWORDINGS = {

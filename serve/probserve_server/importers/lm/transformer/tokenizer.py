@@ -81,7 +81,8 @@ def _library_errors() -> Iterator[None]:
         yield
     except BaseException as error:
         if type(error) is Exception or type(error).__name__ == "PanicException":
-            raise FileError(f"the tokenizer is damaged: {error}") from None
+            problem = str(error).partition(" at line ")[0]  # The line is not the file's.
+            raise FileError(f"the tokenizer is damaged: {problem}") from None
         raise
 
 
@@ -133,6 +134,9 @@ def _refuse_unsupported(settings: Settings, described: Description) -> None:
     for key, meaning in unsupported.items():
         if settings.get(key):
             raise FileError(f"{key} in {files.TOKENIZER_CONFIG} is not supported: {meaning}")
+    for key in ("add_prefix_space", "add_bos_token", "legacy"):
+        if settings.get(key) not in (None, True, False):
+            raise FileError(f"{key} in {files.TOKENIZER_CONFIG} is neither true nor false")
 
 
 def _build(described: Description, kind: TokenizerClass, settings: Settings) -> Tokenizer:
