@@ -1,12 +1,12 @@
 """A folder's safetensors, in one file or in shards."""
 
+import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401  (it gives NumPy the bfloat16 that safetensors asks for by name)
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -18,7 +18,12 @@ from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.formats import refuse_lfs_pointer
 from probserve_server.importers.sources.other_formats import NO_GGUF
 
-FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64"}
+FLOATS = {
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F16": np.dtype("<f2"),
+    "F32": np.dtype("<f4"),
+    "F64": np.dtype("<f8"),
+}
 
 _SAVE_AGAIN = "load the model in transformers, and call `save_pretrained`, which writes safetensors"
 _OTHER_WEIGHTS = {
@@ -39,16 +44,23 @@ class Stored:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    offset: int
+    """Of its first byte in the file."""
     written: int
     """The file's time of modification, when its header was read."""
 
-    def read(self, rows: slice | None = None) -> NDArray[np.float32]:
-        with _opened(self.path) as file:
-            stored = file.get_slice(self.name)[rows] if rows else file.get_tensor(self.name)
-            if self.path.stat().st_mtime_ns != self.written:
+    def read(self, rows: slice = slice(None)) -> NDArray[np.float32]:
+        # For some rows of a tensor, the library would read all of it or map the file, and a
+        # mapped file that a trainer cuts short ends the process.
+        start, stop, _ = rows.indices(self.shape[0])
+        stored = np.empty((stop - start, *self.shape[1:]), FLOATS[self.dtype])
+        with _reading(self.path), self.path.open("rb") as file:
+            file.seek(self.offset + start * stored.strides[0])
+            is_whole = file.readinto(stored.view(np.uint8).data) == stored.nbytes
+            if not is_whole or self.path.stat().st_mtime_ns != self.written:
                 raise FileError(f"{self.path} changed while it was being read")
         with np.errstate(over="ignore", invalid="ignore"):
-            array: NDArray[np.float32] = stored.astype(np.float32, copy=False)
+            array = stored.astype(np.float32, copy=False)
         require_finite(f"{self.path}: {self.name}", array)
         return array
 
@@ -57,14 +69,9 @@ def list_tensors(folder: Path) -> dict[str, Stored]:
     """Reads only the files' headers, which also shows whether each file is whole."""
     tensors: dict[str, Stored] = {}
     for path in _files(folder):
-        with _opened(path) as file:
-            written = path.stat().st_mtime_ns
-            for name in file.offset_keys():
-                if name in tensors:
-                    raise FileError(f"{path}: {name} is also in {tensors[name].path.name}")
-                header = file.get_slice(name)
-                shape = tuple(header.get_shape())
-                tensors[name] = Stored(path, name, header.get_dtype(), shape, written)
+        for stored in _in_file(path):
+            if (twin := tensors.setdefault(stored.name, stored)) is not stored:
+                raise FileError(f"{path}: {stored.name} is also in {twin.path.name}")
     return tensors
 
 
@@ -94,16 +101,27 @@ def _files(folder: Path) -> list[Path]:
     raise no_weights(folder, [path.name for path in folder.glob("*")])
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
+def _in_file(path: Path) -> list[Stored]:
+    with _reading(path):
         refuse_lfs_pointer(path)
-        # Mapped pages would count as resident memory.
-        with safe_open(path, "numpy", backend="pread") as file:
-            yield file
+        written = path.stat().st_mtime_ns
+        # The library checks the header against itself and the file's size, but keeps its offsets.
+        with safe_open(path, "numpy", backend="pread") as checked, path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            entries, start = {name: header[name] for name in checked.offset_keys()}, file.tell()
+    return [
+        Stored(path, name, e["dtype"], tuple(e["shape"]), start + e["data_offsets"][0], written)
+        for name, e in entries.items()
+    ]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
-    except SafetensorError as error:
+    except (SafetensorError, ValueError, KeyError) as error:
         raise FileError(
             f"{path} is cut short or damaged; copy or download it again ({error})"
         ) from None

@@ -53,14 +53,14 @@ class Weights:
         if stored.dtype not in FLOATS:
             raise FileError(
                 f"{stored.path}: {stored.name} is {stored.dtype}; quantised weights are not "
-                f"supported, only {', '.join(FLOATS.values())}"
+                f"supported, only {', '.join(map(str, FLOATS.values()))}"
             )
         if stored.shape != shape:
             raise FileError(
                 f"{stored.path}: {stored.name} has shape {list(stored.shape)}, "
                 f"but config.json implies {list(shape)}"
             )
-        self.dtypes.add(FLOATS[stored.dtype])
+        self.dtypes.add(FLOATS[stored.dtype].name)
         return stored
 
     def _lookalike(self, name: str) -> str:
