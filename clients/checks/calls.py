@@ -28,6 +28,16 @@ CALLS = {
         "lm",
         {"seed": 0, "temperature": 0.7, "top_p": 0.9, "top_k": 50},
     ),
+    "score alternatives": (
+        "score",
+        "gpt2",
+        {"values": ["日本 " * 40, " a"], "stride": 128, "top_logprobs": 2},
+    ),
+    "sample to a stop": (
+        "sample",
+        "gpt2",
+        {"n": 3, "seed": 7, "stop": ["e", "t"], "top_logprobs": 2},
+    ),
     "score rows": ("score", "iris", {"values": FLOWERS}),
     "sample rows": ("sample", "iris", {"n": 5, "seed": 2**53 - 1, "draw_offset": 3}),
     "impute": ("responsibilities", "iris", {"values": FLOWERS, "impute": True}),

@@ -9,7 +9,7 @@ import trustme
 
 from probserve import Client
 from probserve_server.server.config import DEMO
-from tests.support import synthetic
+from tests.support import cases, synthetic
 from tests.support.markers import publish_marker
 from tests.support.server import Server, cli
 
@@ -18,6 +18,7 @@ def _fill_repository(models, sources):
     shutil.copytree(DEMO, models)
     publish_marker(models / "gaussian", 7)
     cli("import", "lm", synthetic.WIDE_LM.write(sources / "wide"), "--to", models / "wide-lm")
+    cli("import", "lm", cases.TRANSFORMERS["gpt2"], "--to", models / "gpt2")
     names = ("--columns", "weight,species", "--labels", "species=cat,dog,dodo")
     cli(
         "import",

@@ -42,11 +42,13 @@ def as_results(version, outputs):
     """Output tensors in the form of the Python client's results."""
     results = {"version": int(version)}
     for name, array in outputs.items():
+        cells = [c.decode() if isinstance(c, bytes) else c for c in array.tolist()]
         if f"{name}_lengths" in outputs:
-            stops = outputs[f"{name}_lengths"].cumsum()[:-1]
-            results[name] = [row.tolist() for row in np.split(array, stops)]
+            rows = np.split(np.array(cells, object), outputs[f"{name}_lengths"].cumsum()[:-1])
+            if name.startswith("top_"):
+                rows = map(np.split, rows, outputs["token_ids_lengths"])
+            results[name] = [np.array(row).tolist() for row in rows]
         elif not name.endswith("_lengths"):
-            cells = [c.decode() if isinstance(c, bytes) else c for c in array.tolist()]
             results[name] = cells[0] if name == "seed" or name.endswith("_table") else cells
     return results
 

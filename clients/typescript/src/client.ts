@@ -29,14 +29,14 @@ export class Client {
   ): Promise<results.ScoreResult> {
     const request = requests.scoreRequest(model, values, options);
     const response = await this.#connection.unary(RPCS.score, request, options);
-    return results.readFields(response) as results.ScoreResult;
+    return results.readResult<results.ScoreResult>(response);
   }
 
   /** Draws `n` values for each row of `given`. */
   async sample(model: string, options: requests.SampleOptions = {}): Promise<results.SampleResult> {
     const request = requests.sampleRequest(model, options);
     const response = await this.#connection.unary(RPCS.sample, request, options);
-    return results.readFields(response) as results.SampleResult;
+    return results.readResult<results.SampleResult>(response);
   }
 
   /** p(component | row) under a mixture. */

@@ -19,8 +19,12 @@ type Flags = ArrayLike<boolean | number>;
 export interface ScoreOptions extends CallOptions {
   /** Preceding text, partly known rows or observations: one row per value, or one for all. */
   given?: Rows;
-  /** Language model: whether to score a closing `<S>`. One flag or one per row; default true. */
+  /** Language model: whether to score the closing token. One flag or one per row; default true. */
   end?: boolean | readonly boolean[];
+  /** Language model: asks for this many of the likeliest tokens at each place, up to 256. */
+  topLogprobs?: number;
+  /** Transformer: scores text beyond the context, with a window that moves by so many tokens. */
+  stride?: number;
   /** Categorical policy: flags for the allowed actions, for all rows or for each. */
   mask?: Flags | readonly Flags[];
 }
@@ -38,10 +42,14 @@ export interface SampleOptions extends CallOptions {
   greedy?: boolean;
   /** Language model: the longest draw; default 64. */
   maxTokens?: number;
-  /** Language model: draws among the k likeliest words. */
+  /** Language model: draws among the k likeliest tokens. */
   topK?: number;
-  /** Language model: draws among the fewest likeliest words that hold this much probability. */
+  /** Language model: draws among the fewest likeliest tokens that hold this much probability. */
   topP?: number;
+  /** Language model: asks for this many of the likeliest tokens at each place, up to 256. */
+  topLogprobs?: number;
+  /** Language model: a draw ends once its text holds this string, or any of these. */
+  stop?: string | readonly string[];
   /** Categorical policy: flags for the allowed actions, for all rows or for each. */
   mask?: Flags | readonly Flags[];
   /** The number of the first row, when this call is a piece of a larger one. */
@@ -58,7 +66,7 @@ export interface ResponsibilitiesOptions extends CallOptions {
 export function scoreRequest(
   model: string,
   values: Rows,
-  { given, end, mask, ...rest }: ScoreOptions,
+  { given, end, mask, topLogprobs, stride, ...rest }: ScoreOptions,
 ): MessageInitShape<typeof ScoreRequestSchema> {
   refuseOthers(rest);
   if (Array.isArray(end) && end.length === 0)
@@ -67,6 +75,7 @@ export function scoreRequest(
     ...conditions(model, given, mask),
     values: writePayload("values", values),
     end: [end ?? []].flat().map((one) => flag("end", one)),
+    ...{ topLogprobs, stride },
   };
 }
 
@@ -75,12 +84,12 @@ export function sampleRequest(
   options: SampleOptions,
 ): MessageInitShape<typeof SampleRequestSchema> {
   const { given, mask, seed, n, temperature, greedy, ...forText } = options;
-  const { maxTokens, topK, topP, rowOffset, drawOffset, ...rest } = forText;
+  const { maxTokens, topK, topP, topLogprobs, stop, rowOffset, drawOffset, ...rest } = forText;
   refuseOthers(rest);
   return {
     ...conditions(model, given, mask),
     ...{ seed: exactSeed(seed), n, temperature, greedy: flag("greedy", greedy) },
-    ...{ maxTokens, topK, topP, rowOffset, drawOffset },
+    ...{ maxTokens, topK, topP, topLogprobs, stop: stops(stop), rowOffset, drawOffset },
   };
 }
 
@@ -108,6 +117,13 @@ function flag(name: string, value: unknown = false): boolean {
   if (typeof value !== "boolean")
     throw invalid(`${name}: got ${value}; expected true or false`, { field: name });
   return value;
+}
+
+/** The encoder would make text of anything. */
+function stops(value: unknown): string[] {
+  const found = [value ?? []].flat();
+  if (found.every((stop) => typeof stop === "string")) return found;
+  throw invalid("stop: expected a string, or an array of strings", { field: "stop" });
 }
 
 /** A missing seed is chosen here, so that a retry draws the same values. */

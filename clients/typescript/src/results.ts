@@ -2,7 +2,7 @@
 
 import { isMessage } from "@bufbuild/protobuf";
 
-import { PayloadSchema, TensorSchema } from "./gen/probserve/v1/data_pb.js";
+import { PayloadSchema, TensorSchema, TextsSchema } from "./gen/probserve/v1/data_pb.js";
 import type { StreamSampleResponse } from "./gen/probserve/v1/inference_pb.js";
 import { readTensor } from "./tensors.js";
 
@@ -18,14 +18,30 @@ interface Result {
 }
 
 interface RowFacts extends Result {
-  /** Language model: each row's scored tokens, a closing `<S>` included. */
+  /** Language model: each row's scored tokens, with the closing one (`<S>`, or the EOS). */
   tokenIds?: number[][];
   /** Language model: the log-probability of each scored token. */
   tokenLogProbs?: number[][];
-  /** Language model: whether each scored token is `<UNK>`. */
+  /** Language model: whether each scored token stands for a word that the vocabulary lacks. */
   unknown?: boolean[][];
   /** Language model: exp(-logProb / tokens); NaN for no tokens. */
   perplexity?: number[];
+  /** Language model: the share of the row's words that are unknown; NaN for no words. */
+  unknownShare?: number[];
+  /** Language model: `perplexity` without the unknown tokens; NaN if no word was known. */
+  knownPerplexity?: number[];
+  /** Language model: -logProb in bits, over the text's UTF-8 bytes; NaN for no bytes. */
+  bitsPerByte?: number[];
+  /** Language model: whether every token was the model's likeliest. */
+  isGreedy?: boolean[];
+  /** Language model: the text of each token in `tokenIds`. */
+  tokens?: string[][];
+  /** With `topLogprobs`: the likeliest tokens at each place, in order, as [row][token][k]. */
+  topTokenIds?: number[][][];
+  /** Their log-probabilities under the model. */
+  topLogProbs?: number[][][];
+  /** Their texts. */
+  topTokens?: string[][][];
   /** Mixture: the likeliest component (-1 if the row is impossible), or the one drawn from. */
   component?: number[];
   /** Policy: the entropy of the action distribution. */
@@ -47,8 +63,12 @@ export interface SampleResult extends RowFacts {
   samplingLogProb: number[];
   /** The seed that replays the call. It is a bigint only from 2^53 up. */
   seed: number | bigint;
-  /** Language model: whether the draw ended with `<S>`. */
+  /** Language model: whether the draw ended with the closing token. */
   finished?: boolean[];
+  /** Language model: whether it ended at a `stop` string, which `values` then leaves out. */
+  stopped?: boolean[];
+  /** Language model: the tokens of the draw's prompt. */
+  givenTokens?: number[];
   /** Policy: `values` within the action bounds. */
   actions?: number[] | number[][];
 }
@@ -62,15 +82,22 @@ export interface ResponsibilitiesResult extends Result {
   imputed?: number[][];
 }
 
-/** One token from `streamSample`. The closing `<S>` comes too, with `finished` set. */
+/** One token from `streamSample`. The closing one comes too, with `finished` set. */
 export interface Token {
   /** The draw that it belongs to: its index in the results of `sample`. */
   row: number;
   tokenId: number;
+  /** What it adds to the text; perhaps nothing yet. An LSTM's words are joined by spaces. */
   text: string;
   logProb: number;
   samplingLogProb: number;
   finished: boolean;
+  /** Whether it completed a `stop` string, and so is the draw's last. */
+  stopped: boolean;
+  /** With `topLogprobs`: the likeliest tokens at its place, in order. */
+  topTokenIds?: number[];
+  topLogProbs?: number[];
+  topTokens?: string[];
   version: number;
   seed: number | bigint;
   givenTable?: string;
@@ -78,7 +105,18 @@ export interface Token {
 
 export function readTokens({ tokens, ...shared }: StreamSampleResponse): Token[] {
   const common = readFields(shared);
-  return tokens.map(({ $typeName, $unknown, ...token }) => ({ ...common, ...token }) as Token);
+  return tokens.map((token) => ({ ...common, ...readFields(token), text: token.text }) as Token);
+}
+
+/** The results of Score or Sample. A row's `topTokens` travel as one list, and are nested here. */
+export function readResult<T extends RowFacts>(response: object): T {
+  const result = readFields(response) as T;
+  const flat = result.topTokens as string[][] | undefined;
+  if (flat === undefined) return result;
+  const topTokens = result.topTokenIds!.map((places, row) =>
+    places.map(({ length: k }, place) => flat[row]!.slice(place * k, (place + 1) * k)),
+  );
+  return { ...result, topTokens };
 }
 
 /** A response's fields that are set. They have the names of the result's. */
@@ -93,6 +131,6 @@ function readField(value: unknown): unknown {
   if (typeof value === "bigint") return value <= Number.MAX_SAFE_INTEGER ? Number(value) : value;
   if (Array.isArray(value)) return value.map(readField);
   if (isMessage(value, TensorSchema)) return readTensor(value);
-  if (!isMessage(value, PayloadSchema)) return value;
-  return value.form.case === "texts" ? value.form.value.rows : readField(value.form.value);
+  if (isMessage(value, TextsSchema)) return value.rows;
+  return isMessage(value, PayloadSchema) ? readField(value.form.value) : value;
 }

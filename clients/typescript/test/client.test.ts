@@ -72,6 +72,15 @@ test("streamed tokens are those of a sample", async () => {
   await refused(collect(client.streamSample("iris")), Status.FAILED_PRECONDITION, /cannot stream/);
 });
 
+test("a stream stops where a sample does, and keeps its empty texts", async () => {
+  const options = { given: "The house was", seed: 0, greedy: true, stop: "erJ", topLogprobs: 2 };
+  const tokens = await collect(client.streamSample("gpt2", options));
+  const told = tokens.map(({ text, stopped }) => [text, stopped]);
+  assert.deepEqual(told, [["ter", false], ["t", false], ["", true]]);
+  const alternatives = tokens.map((token) => token.topTokens);
+  assert.deepEqual([alternatives], (await client.sample("gpt2", options)).topTokens);
+});
+
 test("descriptions", async () => {
   assert((await client.models()).some((model) => model.name === "lm"));
   const [table] = (await client.model("shelter")).versions;
@@ -90,6 +99,7 @@ test("bad calls are refused, with the cause", async () => {
     [() => client.score("pets", new TableRows("shelter", { indices: [0.5] })), /whole numbers/],
     [() => client.score("pets", new TableRows("shelter", { keys: "Rex" })), /expected an array/],
     [() => client.sample("policy", { given: [0, 0, 0, 0], mask: [[1, 1, 1], [1]] }), /mask: row 1/],
+    [() => client.sample("lm", { stop: [1] as never }), /stop: expected a string/],
     [() => client.sample("iris", { n: 1.5 }), /\.n\b/],
     [() => client.sample("iris", { greedy: "no" as never }), /greedy/],
     [() => client.sample("iris", { seed: -1 }), /seed/],
