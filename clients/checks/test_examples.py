@@ -1,5 +1,6 @@
 """The examples, run as their page says."""
 
+import csv
 import json
 import shutil
 import sys
@@ -26,6 +27,26 @@ def test_rescoring_corrects_what_only_sounds_alike(server):
         "And they went down to the sea in ships",
         "And he came into the house",
     ]
+
+
+def test_multiple_choice_counts_the_questions_whose_right_ending_wins(server, client):
+    with (EXAMPLES / "data/questions.csv").open() as file:
+        rows = list(csv.reader(file))[1:]
+    scored = [
+        [client.score("gpt2", f" {choice}", question, end=False) for choice in choices]
+        for question, *choices in rows
+    ]
+    by_sum = sum(max(row, key=lambda result: result.log_prob) is row[0] for row in scored)
+    by_byte = sum(min(row, key=lambda result: result.bits_per_byte) is row[0] for row in scored)
+    assert example("multiple_choice.py", server) == [
+        f"{by_sum} of 24 right by log-probability",
+        f"{by_byte} of 24 right by bits per byte",
+    ]
+
+
+def test_filtering_keeps_the_verses_and_drops_gibberish_and_shuffled_words(server):
+    lines = (EXAMPLES / "data/corpus.txt").read_text().splitlines()
+    assert example("filter_corpus.py", server) == [line for line in lines if line.endswith(" .")]
 
 
 def test_the_planted_anomalies_are_flagged_and_no_others(server, tmp_path):

@@ -1,0 +1,31 @@
+"""Measures how often a language model finds the right ending likelier than the wrong ones."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from probserve import Client
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("questions", nargs="?", default=Path(__file__).parent / "data/questions.csv")
+parser.add_argument("--model", default="gpt2")
+parser.add_argument("--server", default="localhost:50051")
+arguments = parser.parse_args()
+
+table = pd.read_csv(arguments.questions, dtype=str, keep_default_na=False)
+choices = table[["right", *table.filter(regex="^wrong")]].to_numpy()
+if (choices == "").any():
+    parser.error("a choice is empty, and would be the likeliest")
+with Client(arguments.server) as client:
+    # The server reads each question once for all its choices. A choice's leading space is part of
+    # its first token, and the text may go on after it, so no closing token is scored.
+    questions = table["question"].repeat(choices.shape[1])
+    scored = client.score(arguments.model, " " + choices.ravel(), questions, end=False)
+
+# The sum favours short choices, and the cost of a byte makes up for that.
+for name, merit in (("log-probability", scored.log_prob), ("bits per byte", -scored.bits_per_byte)):
+    merit = merit.reshape(choices.shape)
+    right = np.count_nonzero(merit[:, 0] > merit[:, 1:].max(axis=1))
+    print(f"{right} of {len(table)} right by {name}")
