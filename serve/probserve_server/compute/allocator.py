@@ -1,11 +1,17 @@
-"""What glibc's allocator keeps of freed memory. With another C library, these ask nothing of it."""
+"""Where weights lie in memory, and what the allocator keeps of freed memory, if it is glibc's."""
 
 import ctypes
 import gc
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _USUAL_BLOCK_BYTES = 32 << 20
+_ALIGNMENT = 64
 
 
 def keep_no_block_over(size: int) -> None:
@@ -19,6 +25,24 @@ def keep_no_block_over(size: int) -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, size)
             mallopt(_M_TRIM_THRESHOLD, 2 * size)  # As glibc pairs them itself.
+
+
+def side_by_side(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Copies in one block, which TensorFlow uses as it is on a CPU, since they are aligned.
+
+    NumPy asks for huge pages for a large block. A step that reads every weight once is a tenth
+    quicker on those.
+    """
+    sizes = [array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays]
+    block = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
+    starts = np.cumsum([-block.ctypes.data % _ALIGNMENT, *sizes[:-1]])
+    copies = [
+        np.ndarray(array.shape, array.dtype, block, start)
+        for array, start in zip(arrays, starts, strict=True)
+    ]
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[...] = array
+    return copies
 
 
 def return_memory() -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
+from probserve_server.compute.allocator import side_by_side
 from probserve_server.compute.callables import make_callable
 from probserve_server.compute.devices import Device, open_gpus
 from probserve_server.compute.signatures import Observe, Signatures
@@ -123,7 +124,7 @@ class Graph:
         if self._uploads:
             sources, arrays, initializers = zip(*self._uploads, strict=True)
             self._uploads = []
-            self._session.run(initializers, dict(zip(sources, arrays, strict=True)))
+            self._session.run(initializers, dict(zip(sources, side_by_side(arrays), strict=True)))
 
 
 def _name(device: Device) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probserve_server.compute.signatures import Signatures
-from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.compute.tensorflow import tf
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,13 +19,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def compilations() -> int:
     """How many times this process's programs have made XLA compile. Safe from any thread."""
     return Signatures.total
-
-
-def stored(tensor: Tensor) -> Tensor:
-    """Inside a compiled function: `tensor`, made once and not again for each of its uses."""
-    from tensorflow.compiler.tf2xla.python import xla
-
-    return xla.optimization_barrier(tensor)[0]
 
 
 def forked(function: Callable[..., Any]) -> Callable[..., Any]:

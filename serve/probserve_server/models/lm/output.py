@@ -8,7 +8,7 @@ from probserve_server.compute.xla import Buckets
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.lm.sampler import Sampler, SamplingParams
-from probserve_server.models.lm.softmax import BLOCK, Softmax
+from probserve_server.models.lm.softmax import BLOCK, FEW_ROWS, Softmax
 
 STEP_TOKENS = 512
 """The most that a step reads of texts and prompts."""
@@ -37,7 +37,7 @@ class OutputLayer:
         self._sampler = Sampler(softmax)
         large = softmax.words * softmax.hidden >= _LARGE_OUTPUT
         self._score_sizes = Buckets(
-            (1, 8, 16, 32, 48, *range(64, STEP_TOKENS + 1, 32))
+            (1, 4, 8, 16, 32, 48, *range(64, STEP_TOKENS + 1, 32))
             if large
             else (16, 64, 192, STEP_TOKENS)
         )
@@ -53,7 +53,7 @@ class OutputLayer:
         """For each word, after hidden[rows[i]]: `log_prob`, `is_greedy` and any `TOP_RESULTS`."""
         feeds = _columns(self._score_sizes.pad(hidden)), rows, words
         if not top:
-            return self._score(*feeds)
+            return (self._score_few if len(hidden) <= FEW_ROWS else self._score_many)(*feeds)
         scores = self._score_with_top(*feeds, np.array(top, np.int32))
         return scores | {name: scores[name][rows] for name in TOP_RESULTS}
 
@@ -71,19 +71,24 @@ class OutputLayer:
 
     def warm_up(self) -> None:
         """Compiles every size. One chunk is enough for that, since all chunks share the code."""
-        for sizes, program in (
-            (self._score_sizes, self._warm_score),
-            (self._draw_sizes, self._warm_draw),
-        ):
+        few = [size for size in self._score_sizes if size <= FEW_ROWS]
+        all_sizes = few, self._score_sizes, self._draw_sizes
+        for sizes, program in zip(all_sizes, self._warming, strict=True):
             for size in sizes:
-                program(_columns(sizes.pad(np.zeros((size, self._softmax.hidden), np.float32))))
+                program(np.zeros((self._softmax.hidden, size), np.float32))
 
     def _build_scoring(self, graph: Graph) -> None:
         hidden = graph.input(np.float32, self._softmax.hidden, None)
         feeds = [hidden, graph.input(np.int64, None), graph.input(np.int64, None)]
-        self._score = graph.program(feeds, self._softmax.score(*feeds))
+        score, few, many = (
+            self._softmax.score,
+            self._softmax.normalise_few,
+            self._softmax.normalise_many,
+        )
+        self._score_few = graph.program(feeds, score(few, *feeds))
+        self._score_many = graph.program(feeds, score(many, *feeds))
         feeds.append(graph.input(np.int32))
-        self._score_with_top = graph.program(feeds, self._softmax.score(*feeds))
+        self._score_with_top = graph.program(feeds, score(many, *feeds))
 
     def _build_drawing(self, graph: Graph) -> None:
         hidden, top = graph.input(np.float32, self._softmax.hidden, None), graph.input(np.int32)
@@ -102,10 +107,12 @@ class OutputLayer:
     def _build_warming(self, graph: Graph) -> None:
         hidden = graph.input(np.float32, self._softmax.hidden, None)
         chunk = self._softmax.chunks[0]
-        total = self._softmax.normalise(*chunk, hidden)[2]
-        tops = self._sampler.weigh(*chunk, hidden, tf.ones_like(hidden[0]))[1]
-        self._warm_score = graph.program([hidden], {"total": total})
-        self._warm_draw = graph.program([hidden], {"tops": tops})
+        results = (
+            self._softmax.normalise_few(*chunk, hidden),
+            self._softmax.normalise_many(*chunk, hidden),
+            self._sampler.weigh(*chunk, hidden, tf.ones_like(hidden[0])),
+        )
+        self._warming = [graph.program([hidden], {"tops": result[1]}) for result in results]
 
 
 def _columns(rows: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.compute.xla import compiled
-from probserve_server.models.lm.softmax import BLOCK, Lookups, Softmax, chunk_logits
+from probserve_server.models.lm.softmax import BLOCK, Lookups, Softmax
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _weigh(
 ) -> tuple[Tensor, ...]:
     """A chunk's logits [rows, blocks, BLOCK]; and for each block its highest logit and, relative
     to that, its total weight without and with the temperature."""
-    logits = tf.transpose(chunk_logits(weights, bias, hidden))
+    logits = tf.transpose(tf.matmul(weights, hidden) + bias)
     logits = tf.reshape(logits, [-1, weights.shape[0] // BLOCK, BLOCK])
     tops = tf.reduce_max(logits, 2)
     below = logits - tops[:, :, None]

@@ -12,7 +12,7 @@ import numpy as np
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.compute.xla import compiled, stored
+from probserve_server.compute.xla import compiled
 from probserve_server.models.calls import Array
 from probserve_server.models.lm.chunks import SOFTMAX, SOFTMAX_CHUNK, chunk_rows
 
@@ -23,8 +23,7 @@ BLOCK = 256
 # that has no real word.
 _PADDING_BIAS = -1e30
 
-# Below this many rows, weights x hidden is the quick way round; from it, hidden x weights is.
-_MANY_ROWS = 192
+FEW_ROWS = 16
 
 # A layer with fewer weights than this is no hot spot, and not worth the seconds of compiling.
 _SMALL_WEIGHTS = 1 << 15
@@ -56,9 +55,17 @@ class Softmax:
             padding = ((0, self.chunk_words - len(bias)), (0, 0))
             bias = np.pad(bias, padding, constant_values=_PADDING_BIAS)
             self.chunks.append((graph.weight(np.pad(weights, padding)), graph.weight(bias)))
+        self._biases = graph.weight(biases)
         self.padded_words = self.chunk_words * len(self.chunks)
         self.is_compiled = len(self.chunks) > 1 or self.words * hidden >= _SMALL_WEIGHTS
-        self.normalise = compiled(_normalise_either_way) if self.is_compiled else _normalise
+        self.normalise_few, self._summarise = _normalise, _summarise
+        """XLA's product is the quicker one for up to `FEW_ROWS`."""
+        if self.is_compiled:
+            self.normalise_few, self._summarise = compiled(_normalise), compiled(_summarise)
+
+    def normalise_many(self, weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+        product = tf.matmul(weights, hidden)
+        return product, *self._summarise(product, bias)
 
     def each_chunk(self, visit: Callable[[int, Tensor, Tensor], Any]) -> list[tuple[Tensor, ...]]:
         """Calls `visit(index, weights, bias)`, and returns each of its results for all chunks.
@@ -72,30 +79,29 @@ class Softmax:
         return list(zip(*results, strict=True))
 
     def score(
-        self, hidden: Tensor, rows: Tensor, words: Tensor, top: Tensor | None = None
+        self,
+        normalise: Callable[..., tuple[Tensor, ...]],
+        hidden: Tensor,
+        rows: Tensor,
+        words: Tensor,
+        top: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """For each word after column rows[i] of `hidden`: its float64 `log_prob`, and `is_greedy`.
 
         With `top`, also `likeliest` of each column.
         """
         lookups = Lookups(words // self.chunk_words, len(self.chunks))
-        word, height = words % self.chunk_words, tf.shape(hidden, tf.int64)[1]
-        by_row = tf.logical_and(self.is_compiled, height >= _MANY_ROWS)
-        places = lookups.split(
-            tf.where(by_row, rows * self.chunk_words + word, word * height + rows)
-        )
+        places = lookups.split(tf.stack([words % self.chunk_words, rows], 1))
 
         def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-            logits, highest, total = self.normalise(weights, bias, hidden)
-            results = tf.gather(logits, places[index]), highest, total
-            return results if top is None else (*results, *tf.math.top_k(as_rows(logits), top))
-
-        def as_rows(flat: Tensor) -> Tensor:
-            shape = tf.where(by_row, [-1, self.chunk_words], [self.chunk_words, -1])
-            return tf.transpose(tf.reshape(flat, shape), tf.where(by_row, [0, 1], [1, 0]))
+            product, highest, total = normalise(weights, bias, hidden)
+            results = tf.gather_nd(product, places[index]), highest, total
+            if top is None:
+                return results
+            return *results, *tf.math.top_k(tf.transpose(product + bias), top)
 
         picked, highest, totals, *best = self.each_chunk(visit)
-        logits = lookups.join(picked)
+        logits = lookups.join(picked) + tf.gather(self._biases, words)
         normaliser = tf.reduce_logsumexp(tf.cast(tf.stack(totals), tf.float64), 0)
         return {
             "log_prob": tf.cast(logits, tf.float64) - tf.gather(normaliser, rows),
@@ -116,30 +122,14 @@ class Softmax:
         }
 
 
-def chunk_logits(weights: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
-    """[chunk words, rows]."""
-    return tf.matmul(weights, hidden) + bias
-
-
 def _normalise(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
-    return _summed(chunk_logits(weights, bias, hidden), 0)
+    """A chunk's logits less their bias, [chunk words, rows], and what `_summarise` gives."""
+    product = tf.matmul(weights, hidden)
+    return product, *_summarise(product, bias)
 
 
-def _normalise_either_way(weights: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
-    # Without `stored`, XLA adds the bias a second time for the flat copy, in a slow loop.
-    def by_row() -> tuple[Tensor, ...]:
-        product = tf.matmul(stored(tf.transpose(hidden)), weights, transpose_b=True)
-        return _summed(stored(product + tf.transpose(bias)), 1)
-
-    return tf.cond(  # type: ignore[no-any-return]
-        tf.shape(hidden)[1] >= _MANY_ROWS,
-        by_row,
-        lambda: _summed(stored(chunk_logits(weights, bias, hidden)), 0),
-    )
-
-
-def _summed(logits: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """A chunk's logits, flattened as they lie; and each row's highest, and its log-sum-exp."""
-    top = tf.reduce_max(logits, axis, keepdims=True)
-    total = tf.math.log(tf.reduce_sum(tf.exp(logits - top), axis))
-    return tf.reshape(logits, [-1]), tf.squeeze(top, axis), tf.squeeze(top, axis) + total
+def _summarise(product: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's highest logit, and its log-sum-exp."""
+    logits = product + bias
+    highest = tf.reduce_max(logits, 0)
+    return highest, highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest), 0))

@@ -6,6 +6,10 @@ from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.lm.transformer.spec import TransformerSpec
 
+# Up to this many queries meet a group's keys one by one. As a matrix, they would have the keys
+# repacked first, which takes longer.
+_FEW_QUERIES = 12
+
 
 class Attention:
     """Its `feeds` are the slot of each token of a pass, and then a `Layout`."""
@@ -20,14 +24,17 @@ class Attention:
         ]
         heads = np.arange(rows, dtype=np.int32)
         self._written = own[None, :] * rows + heads[:, None]
-        self._read = seen[None] * rows + heads.reshape(2, -1, 1, 1)
-        self._biases = {
-            w: self._bias(distances, w) for w in {block.window for block in spec.layers}
-        }
-        groups, size = tf.unstack(tf.shape(self._queries))
+        self._read = seen[None, :, None] * rows + heads.reshape(2, -1, 1, 1, 1)
         shared = spec.heads // spec.kv_heads
-        self._grouped = tf.stack([spec.kv_heads, groups, size * shared, spec.head_size])
+        groups, size, keys = tf.unstack(tf.shape(distances))
+        stack = tf.where(size * shared <= _FEW_QUERIES, [size * shared, 1], [1, size * shared])
+        self._grouped = tf.concat([[spec.kv_heads, groups], stack, [spec.head_size]], 0)
         self._flat = tf.constant([spec.kv_heads, -1, shared * spec.head_size])
+        shape = tf.concat([[groups], stack, [keys]], 0)
+        self._biases = {
+            window: tf.reshape(tf.repeat(_bias(distances, window), shared, axis=1), shape)
+            for window in {block.window for block in spec.layers}
+        }
 
     def attend(self, layer: int, queries: Tensor, entries: Tensor, places: Tensor) -> Tensor:
         """Stores a pass's keys and values, and returns what its queries make of the cache.
@@ -47,8 +54,7 @@ class Attention:
         weights = tf.nn.softmax(scores + self._biases[self._spec.layers[layer].window])
         return tf.gather(tf.reshape(tf.matmul(weights, values), self._flat), places, axis=1)
 
-    def _bias(self, distances: Tensor, window: int | None) -> Tensor:
-        """[groups, size x the heads that share a key, keys]."""
-        visible = distances >= 0 if window is None else (distances >= 0) & (distances < window)
-        bias = tf.where(visible, 0.0, -np.inf)
-        return tf.repeat(bias, self._spec.heads // self._spec.kv_heads, axis=1)
+
+def _bias(distances: Tensor, window: int | None) -> Tensor:
+    visible = distances >= 0 if window is None else (distances >= 0) & (distances < window)
+    return tf.where(visible, 0.0, -np.inf)

@@ -20,7 +20,7 @@ _LEAST_SLOTS = 2  # What warming up needs.
 
 _PASS_TOKENS = 2 * STEP_TOKENS
 # A pass's tokens x the tokens that they follow x heads. It bounds the memory of attention.
-_PASS_SCORES = 1 << 24
+_PASS_SCORES = 1 << 22
 
 
 class TransformerDecoder(Decoder):

@@ -15,7 +15,7 @@ from probserve_server.models.lm.transformer.cache import Prefix, with_ancestors
 _GROUP_SIZES = (1, 4, 16, 32, 64, 128)
 
 # Fetching a key for a group takes about as long as this many of its tokens attending to it.
-_FETCH_COST = 4
+_FETCH_COST = 8
 
 
 class Layout(NamedTuple):

@@ -18,7 +18,7 @@ from probserve_server.models.lm.transformer.spec import EMBEDDING, Shapes, Trans
 
 # A pass with few tokens waits for memory, so padding it is free, and XLA's products are up to twice
 # as quick. A larger one runs on ordinary kernels, at its own size.
-_COMPILED_SIZES = (1, 4, 8, 16, 24, 32)
+_COMPILED_SIZES = (1, 4, 8, 16)
 
 # A layer with fewer weights than this is not worth the seconds of compiling.
 _SMALL_LAYER = 1 << 17
