@@ -5,7 +5,17 @@ import os
 import shutil
 from pathlib import Path
 
-from benchmarks import bursts, fitting, in_process, json_calls, large, mixtures, reading, serving
+from benchmarks import (
+    bursts,
+    fitting,
+    in_process,
+    json_calls,
+    large,
+    mixtures,
+    reading,
+    serving,
+    transformer,
+)
 from benchmarks.processes import LOAD_CORE
 from benchmarks.report import table
 from benchmarks.servers import MODELS
@@ -17,6 +27,7 @@ PARTS = {
     "mixtures": mixtures.run,
     "in-process": in_process.run,
     "large": large.run,
+    "transformers": transformer.run,
     "fitting": fitting.run,
     "reading": reading.run,
     # Last, since it makes this process large, and an import's peak counts from its parent's.
