@@ -48,8 +48,8 @@ class Run(NamedTuple):
 
 
 class RecordingGraph(graphs.Graph):
-    def __init__(self, device):
-        super().__init__(device)
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.runs = []
 
     def weight(self, array):

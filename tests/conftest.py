@@ -80,7 +80,7 @@ def repository(tmp_path_factory):
     models = tmp_path_factory.mktemp("models")
     shutil.copytree(DEMO, models, dirs_exist_ok=True)
     _import_reference_cases(models, ["two-layer-v1", "tiny-no-ema"], ["categorical-2x2"])
-    for name in ("gpt2", "llama"):
+    for name in ("gpt2", "llama", "mistral"):
         cli("import", "lm", cases.TRANSFORMERS[name], "--to", models / name)
     _import_synthetic_models(models, tmp_path_factory.mktemp("sources"))
     return models
@@ -90,12 +90,15 @@ def repository(tmp_path_factory):
 def reference_models(tmp_path_factory):
     models = tmp_path_factory.mktemp("reference")
     _import_reference_cases(models, cases.LM, cases.MIXTURE)
+    for name, folder in cases.TRANSFORMERS.items():
+        cli("import", "lm", folder, "--to", models / name)
     return models
 
 
 @pytest.fixture(scope="session")
 def deployment(repository):
-    with deploy(repository) as running:
+    # The Transformers' caches hold about 600 tokens, so they are evicting most of the time.
+    with deploy(repository, "--max-kv-cache-bytes", 1 << 20) as running:
         yield running
 
 

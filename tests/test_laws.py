@@ -12,7 +12,7 @@ import pytest
 
 from probserve import AsyncClient, Client, Error
 from probserve_server import load
-from tests.support import cases, synthetic
+from tests.support import cases, mistral, synthetic
 from tests.support.cases import assert_near
 from tests.support.http import HttpClient
 
@@ -30,11 +30,9 @@ class Subject:
     options: dict = field(default_factory=dict)
 
 
-def _lm(model, key, **options):
+def _lm(model, key, end, **options):
     given, values = [[3, 9], [], [3, 7, 40]], [[5, 6], [8], []]
-    scores = [
-        key.log_probs([*v, key.boundary], g).sum() for v, g in zip(values, given, strict=True)
-    ]
+    scores = [key.log_probs([*v, end], g).sum() for v, g in zip(values, given, strict=True)]
     return Subject(model, 1e-4, given, values, scores, [[-1]], {"max_tokens": 6, **options})
 
 
@@ -55,8 +53,16 @@ def _policy(name, **options):
 
 
 SUBJECTS = [
-    _lm("small-lm", synthetic.SMALL_LM),
-    _lm("wide-lm", synthetic.WIDE_LM, temperature=0.8, top_k=500, top_p=0.9),
+    _lm("small-lm", synthetic.SMALL_LM, synthetic.SMALL_LM.boundary),
+    _lm(
+        "wide-lm",
+        synthetic.WIDE_LM,
+        synthetic.WIDE_LM.boundary,
+        temperature=0.8,
+        top_k=500,
+        top_p=0.9,
+    ),
+    _lm("mistral", mistral.Mistral(), mistral.END),
     *map(_mixture, ("full", "diagonal", "isotropic", "low-rank")),
     _policy("tf1-categorical-alpha05", temperature=1.5),
     _policy("tf1-gaussian", temperature=0.5),
@@ -96,6 +102,10 @@ def way(request, ways):
 
 
 def rescore(way, subject, drawn, given):
+    if subject.model == "mistral":  # Its text may encode otherwise than it was drawn.
+        return way.score(
+            "mistral", [i.tolist() for i in drawn.token_ids], given, end=False
+        ).log_prob
     end = {} if drawn.finished is None else {"end": drawn.finished}
     return way.score(subject.model, drawn.values, given, **end).log_prob
 
@@ -126,7 +136,7 @@ def test_consistent(way, subject, greedy):
         assert_near(drawn.sampling_log_prob, drawn.log_prob, subject.bound)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS[:6], ids=lambda subject: subject.model)
+@pytest.mark.parametrize("subject", SUBJECTS[:7], ids=lambda subject: subject.model)
 def test_consistent_with_nothing_given(way, subject):
     drawn = way.sample(subject.model, n=150, seed=4, **subject.options)
     assert_near(drawn.log_prob, rescore(way, subject, drawn, None), subject.bound)
@@ -141,7 +151,7 @@ def test_replayable_from_the_returned_seed_by_any_way_in(ways, way, subject):
     assert not np.array_equal(way.sample(**call, seed=first.seed + 1).log_prob, first.log_prob)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS[:2], ids=lambda subject: subject.model)
+@pytest.mark.parametrize("subject", SUBJECTS[:3], ids=lambda subject: subject.model)
 def test_replayable_token_by_token(client, way, subject):
     call = {"model": subject.model, "given": subject.given, "seed": 2**63 + 1, **subject.options}
     tokens, whole = list(way.stream_sample(**call)), client.sample(**call)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from probserve_server import load
+from probserve_server.models.lm.lstm.decoder import LstmDecoder
 from tests.support.synthetic import SMALL_LM, WIDE_LM
 
 
@@ -36,6 +38,45 @@ def test_a_shared_prefix_is_computed_once(server, client):
     before = prefixes_read()
     client.score("small-lm", [[*range(100, 700), last] for last in range(50)])
     assert prefixes_read() - before == 1 + 600 + 50
+
+
+def test_a_prompt_is_read_once_however_many_draws_follow_it(repository, monkeypatch):
+    prompts, read, tokens = [[5] * 700, [6] * 30], LstmDecoder.read, []
+    with load(repository / "small-lm") as model:
+        monkeypatch.setattr(LstmDecoder, "read", lambda d, p: tokens.extend(p.tokens) or read(d, p))
+        drawn = model.sample(prompts, n=300, max_tokens=1, seed=0)
+    assert len(tokens) == 701 + 31
+    for row, prompt in enumerate(prompts):
+        own = slice(300 * row, 300 * row + 300)
+        wanted = SMALL_LM.distributions(prompt)[-1][np.concatenate(drawn.token_ids[own])]
+        assert_allclose(drawn.log_prob[own], wanted, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_the_likeliest_words_across_chunks(client, rows):
+    wanted = WIDE_LM.distributions([3])[-1]
+    best = np.argsort(-wanted)[:rows]
+    given = [[3], *([4 + row] for row in range(rows - 1))]
+    scored = client.score("wide-lm", [best[:1]] * rows, given, end=False, top_logprobs=rows)
+    drawn = client.sample("wide-lm", given, max_tokens=1, temperature=9, top_logprobs=rows)
+    for result in (scored, drawn):
+        assert result.top_token_ids[0].tolist() == [best.tolist()]
+        assert list(result.top_tokens[0][0]) == [WIDE_LM.words[word] for word in best]
+        assert_allclose(result.top_log_probs[0][0], wanted[best], rtol=0, atol=1e-4)
+    is_best = [WIDE_LM.distributions(ids)[-1].argmax() == best[0] for ids in given]
+    assert scored.is_greedy.tolist() == is_best
+
+
+def test_unknown_words_are_set_apart_from_the_perplexity(client):
+    texts = ["w3 zzz w4 zé", "zzz", "w3", ""]
+    result, unknown = client.score("small-lm", texts), SMALL_LM.words.index("<UNK>")
+    known = [SMALL_LM.words.index(word) for word in ("w3", "w4")]
+    wanted = SMALL_LM.log_probs([known[0], unknown, known[1], unknown, SMALL_LM.boundary], [])
+    assert list(result.tokens[0]) == ["w3", "<UNK>", "w4", "<UNK>", "<S>"]
+    assert_allclose(result.unknown_share, [0.5, 1, 0, np.nan])
+    perplexities = [np.exp(-wanted[::2].mean()), np.nan, *result.perplexity[2:]]
+    assert_allclose(result.known_perplexity, perplexities, rtol=1e-4)
+    assert_allclose(result.bits_per_byte[[0, 3]], [-wanted.sum() / np.log(2) / 13, np.nan], 1e-4)
 
 
 def test_every_chunk_of_a_large_vocabulary(client):

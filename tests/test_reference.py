@@ -78,6 +78,11 @@ def test_lm_says_which_weights_it_serves(client, lm):
     assert len(origin.averaged) == (3 * case["hparams"]["num_layers"] if weights == "ema" else 0)
 
 
+@pytest.mark.parametrize("name", cases.TRANSFORMERS)
+def test_transformer(client, name):
+    cases.assert_transformer_matches(client, name, cases.expected(cases.TRANSFORMERS[name]), 1e-4)
+
+
 @pytest.mark.parametrize("name", cases.MIXTURE)
 def test_mixture(client, name):
     case = cases.expected(cases.MIXTURE[name])

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -61,3 +62,30 @@ def assert_policy_matches(client, name, case):
             assert_near(result.state_value, case["value"], 1e-4)
         else:
             assert result.state_value is None
+
+
+def assert_transformer_matches(client, model, case, bound):
+    """Everything that transformers recorded of a model: texts, pairs and greedy draws."""
+    for entries, values, given in (
+        (case["texts"], "text", None),
+        (case["pairs"], "value", [pair["given"] for pair in case["pairs"]]),
+    ):
+        by_text = client.score(model, [entry[values] for entry in entries], given)
+        contexts = given and [entry["context_ids"][case["adds_start"] :] for entry in entries]
+        by_ids = client.score(model, [entry["ids"] for entry in entries], contexts, end=False)
+        assert by_ids.is_greedy.tolist() == [entry["is_greedy"] for entry in entries]
+        for row, entry in enumerate(entries):
+            wanted = [*entry["logprobs"], entry["end_logprob"]]
+            assert by_text.token_ids[row].tolist() == [*entry["ids"], case["eos_id"]]
+            assert_allclose(by_text.token_log_probs[row], wanted, rtol=0, atol=bound)
+            assert_allclose(by_ids.token_log_probs[row], wanted[:-1], rtol=0, atol=bound)
+            bits = -sum(wanted) / np.log(2) / len(entry[values].encode())
+            assert_allclose(by_text.bits_per_byte[row], bits, rtol=bound)
+    prompts = [entry["prompt"] for entry in case["greedy"]]
+    drawn = client.sample(model, prompts, greedy=True, max_tokens=24, top_logprobs=5)
+    assert drawn.is_greedy.all()
+    for row, entry in enumerate(case["greedy"]):
+        assert (drawn.token_ids[row].tolist(), drawn.values[row]) == (entry["ids"], entry["text"])
+        assert drawn.top_token_ids[row][0].tolist() == entry["first_top"]["ids"]
+        wanted = entry["first_top"]["logprobs"]
+        assert_allclose(drawn.top_log_probs[row][0], wanted, rtol=0, atol=bound)

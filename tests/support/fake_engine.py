@@ -79,6 +79,10 @@ class Tally:
         return dict(self._counts)
 
 
+def as_rows(letters):
+    return np.array([[ord(letter)] for letter in letters])
+
+
 class LetterJob(Job):
     def __init__(self, runner, call, letters):
         self.runner, self.letters, self.options = runner, letters, call.options
@@ -91,6 +95,8 @@ class LetterJob(Job):
         self.left -= 1
         if "?" in self.letters:
             self.failure = InvalidField("values", "cannot be answered", self.letters.index("?"))
+        elif "becomes" in self.options:
+            self.sequel = Call("m", SCORE, as_rows(self.options["becomes"]))
         elif not self.left:
             self.outputs = {"letters": np.array(list(self.letters.upper()))} | self._draws()
 
@@ -123,16 +129,20 @@ class LetterRunner(Runner):
 
 
 class Letters(Model):
-    """Its options say how many steps a call takes, and what else it is to cost."""
+    """Its options say how many steps a call takes, what else it is to cost, and its sequel."""
 
     rowwise = streams = True
 
     def __init__(self, loop, batches, max_batch_size=3, inline=False):
         self.graph = SimpleNamespace(device=CPU)
-        costs = frozenset({"steps", "flops", "state_bytes", "answer_bytes"})
+        costs = frozenset(
+            {"steps", "flops", "state_bytes", "answer_bytes", "cache_bytes", "becomes"}
+        )
         self.options = {SCORE: costs, SAMPLE: costs | {"seed", "temperature"}}
         flops = 1 if inline else math.inf
         self.runners = {m: LetterRunner(self, max_batch_size, flops) for m in self.options}
+        self.preliminary = LetterRunner(self, max_batch_size, flops)
+        self.preliminary.is_preliminary = True
         self.loop, self.batches = loop, batches
         self.seconds_per_row = 0.0
         self.bugs = []
@@ -142,13 +152,15 @@ class Letters(Model):
     def estimate(self, call, enough):
         rows, option = call.values.size, call.options.get
         flops = option("flops", 1000 * rows)
-        return Cost(rows, flops, option("state_bytes", 0), option("answer_bytes", 8 * rows))
+        sizes = option("state_bytes", 0), option("answer_bytes", 8 * rows), option("cache_bytes", 0)
+        return Cost(rows, flops, *sizes)
 
     def prepare(self, call):
         letters = "".join(map(chr, call.values.ravel()))
         if "!" in letters:
             raise InvalidField("values", "is no letter", letters.index("!"))
-        self.jobs.append(LetterJob(self.runners[call.method], call, letters))
+        runner = self.preliminary if "becomes" in call.options else self.runners[call.method]
+        self.jobs.append(LetterJob(runner, call, letters))
         return self.jobs[-1]
 
     def warm_up(self):
@@ -240,8 +252,7 @@ class Bench:
         **options,
     ):
         """One letter can be grouped with others, unless it has an option that states a cost."""
-        values = np.array([[ord(letter)] for letter in letters])
-        call = Call(model, method, values, options=options, size=size, stream=stream)
+        call = Call(model, method, as_rows(letters), options=options, size=size, stream=stream)
         self.requests.append(request := Probe(call, account or self.account, deadline))
         self.engine.submit([request], linger_turns)
         return request
@@ -285,6 +296,7 @@ class Bench:
         assert self.metric("held_bytes") == 0
         for name in self.catalog.entries:
             assert self.metric("queue_fullness_ratio", model=name) == 0
+            assert self.metric("kv_cache_reserved_bytes", model=name) == 0
 
 
 def outcomes(*requests):

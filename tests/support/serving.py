@@ -33,9 +33,9 @@ class Deployment:
 
 
 @contextmanager
-def deploy(repository):
+def deploy(repository, *flags):
     """The server must log no error while it runs."""
-    with Server("--models", repository, "--poll", 0.25) as server:
+    with Server("--models", repository, "--poll", 0.25, *flags) as server:
         with Client(server.address, timeout=60) as client:
             yield Deployment(repository, server, client)
         assert [entry for entry in server.log() if entry["level"] == "error"] == []

@@ -15,6 +15,9 @@ class CacheLine:
         self._start = start
         self._waiting = OrderedDict[Task, None]()
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def join(self, task: Task) -> None:
         self._waiting[task] = None
         self._start_those_that_fit()

@@ -324,12 +324,16 @@ class Engine:
 
     def _queue_states(self) -> list[QueueState]:
         """Runs on a scrape's thread."""
-        states = []
+        states, schedulers = [], [*self._schedulers.copy().values(), *self._retiring.copy()]
         for name in self.catalog.entries.copy():
             queue = self.admission.queues.get(name, Load())
             fullness = self.admission.fullness(queue)
             seconds = queue.microseconds / 1e6
+            lines = [scheduler.cache for scheduler in schedulers if scheduler.name == name]
+            cache = sum(line.held for line in lines), sum(map(len, lines))
             states.append(
-                QueueState(name, queue.calls, queue.rows, seconds, fullness, self._shed[name])
+                QueueState(
+                    name, queue.calls, queue.rows, seconds, fullness, self._shed[name], *cache
+                )
             )
         return states

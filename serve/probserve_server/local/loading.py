@@ -30,6 +30,7 @@ def load(
     *,
     device: str = "auto",
     threads: int | None = None,
+    kv_cache_bytes: int = Limits.max_kv_cache_bytes,
     progress: bool = True,
 ) -> "LocalModel":
     """Loads a model into this process. Raises `probserve.Error` if it cannot.
@@ -40,6 +41,7 @@ def load(
             a Hugging Face folder or `hf://owner/name`.
         device: `cpu`, `gpu` or `gpu:N`. `auto` is the first GPU, if there is one.
         threads: For computing; by default, the usable cores.
+        kv_cache_bytes: The size of a Transformer's KV cache, as `--max-kv-cache-bytes` sets it.
         progress: Whether long work shows its progress, when standard error is a terminal.
     """
     with in_python_terms():
@@ -47,7 +49,9 @@ def load(
         name, repository = _place(path)
     with loading(name, progress), ExitStack() as cleanup:
         named = LocalRepository(None, {name: _folder(path, cleanup)}).scan()
-        catalog = open_catalog(LocalRepository(repository, {}), named, device, threads)
+        catalog = open_catalog(
+            LocalRepository(repository, {}), named, device, threads, kv_cache_bytes
+        )
 
         from probserve_server.local.model import LocalModel
 
@@ -67,10 +71,17 @@ def loading(name: str, shows_progress: bool = True) -> Iterator[None]:
 
 
 def open_catalog(
-    repository: Repository, named: Mapping[str, Listing], device: str, threads: int | None
+    repository: Repository,
+    named: Mapping[str, Listing],
+    device: str,
+    threads: int | None,
+    kv_cache_bytes: int = Limits.max_kv_cache_bytes,
 ) -> "OnDemandCatalog":
     if threads is not None and not (isinstance(threads, Integral) and 1 <= int(threads) <= 1024):
         raise InvalidField("threads", f"got {threads!r}; expected a whole number from 1 to 1024")
+    if not (isinstance(kv_cache_bytes, Integral) and kv_cache_bytes > 0):
+        expected = "expected a whole number above 0"
+        raise InvalidField("kv_cache_bytes", f"got {kv_cache_bytes!r}; {expected}")
     host.claim_process()
 
     from probserve_server.compute.devices import choose_device
@@ -78,7 +89,8 @@ def open_catalog(
     from probserve_server.repository.on_demand import OnDemandCatalog
 
     chosen = choose_device(str(device), int(threads or usable_cores()))
-    return OnDemandCatalog(Loader(repository, lambda _: chosen, Limits.max_bundle_bytes), named)
+    loader = Loader(repository, lambda _: chosen, Limits.max_bundle_bytes, int(kv_cache_bytes))
+    return OnDemandCatalog(loader, named)
 
 
 def _split(path: Path) -> tuple[Path, str]:

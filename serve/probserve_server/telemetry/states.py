@@ -44,6 +44,8 @@ class QueueState:
     seconds: float
     fullness: float
     shed_calls: int
+    cache_bytes: int
+    cache_waiting: int
 
 
 class QueueCollector:
@@ -60,13 +62,17 @@ class QueueCollector:
         shed = CounterMetricFamily(
             "probserve_shed_calls", "Calls refused because a queue was full.", labels=("model",)
         )
+        cache = _gauge("kv_cache_reserved_bytes", "KV cache that running calls hold.", "model")
+        waiting = _gauge("kv_cache_waiting_calls", "Calls that wait for room in it.", "model")
         for queue in self._read():
             calls.add_metric([queue.name], queue.calls)
             rows.add_metric([queue.name], queue.rows)
             seconds.add_metric([queue.name], queue.seconds)
             fullness.add_metric([queue.name], queue.fullness)
             shed.add_metric([queue.name], queue.shed_calls)
-        yield from (calls, rows, seconds, fullness, shed)
+            cache.add_metric([queue.name], queue.cache_bytes)
+            waiting.add_metric([queue.name], queue.cache_waiting)
+        yield from (calls, rows, seconds, fullness, shed, cache, waiting)
 
 
 class VersionCollector:
