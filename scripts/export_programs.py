@@ -1,7 +1,7 @@
 """Exports each kind's programs as StableHLO, with inputs and what the server made of them here.
 
 Each model is loaded as for a GPU, but on the CPU, and called. Where a call runs XLA computations,
-each is exported as it is. A program of ordinary kernels, as a policy's are, is exported whole.
+each is exported as it is. A policy's or a mixture's program of ordinary kernels is exported whole.
 The folder also gets `replay_programs.py`, which reads it.
 """
 
@@ -26,7 +26,7 @@ from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Call
 from probserve_server.models.kinds import load_model
 from probserve_server.models.lm import sampler
 from probserve_server.server.config import DEMO
-from tests.support import synthetic
+from tests.support import mistral, synthetic
 from tests.support.gpus import AsIfGpu
 from tests.support.server import cli
 
@@ -115,7 +115,8 @@ class Export:
             graph.runs.clear()
             model.run(call)
             for run in graph.runs[:]:
-                for part in list(graph.computations(run)) or [run]:
+                # A language model's other programs have loops or a cache, which XLA cannot take.
+                for part in list(graph.computations(run)) or [run] * (kind != "lm"):
                     self._add(f"{kind}/{name}/{title}/{part.name}".rstrip("/"), graph, part)
         if kind == "lm":
             self._add(
@@ -211,6 +212,8 @@ def models(work: Path) -> Iterator[tuple[str, Bundle, dict[str, Call]]]:
     # The output layer's chunks are those of the full-size model of docs/performance.md.
     wide = synthetic.Lm(words=16_384, embedding=8, layers=[(24, 512)], shards=1)
     yield *imported("wide", "lm", wide.write(work / "checkpoint")), lm_calls(len(wide.words))
+    folder = mistral.write_wider(work / "mistral", hidden=512, inner=1024)
+    yield *imported("transformer", "lm", folder), lm_calls(2500)
     forms = {form: synthetic.MIXTURES[form] for form in ("diagonal", "low-rank", "scattered")}
     for name, mixture in (forms | {"full": synthetic.Mixture.random("full", 32, 32)}).items():
         source = mixture.write(work / "mixture.json")

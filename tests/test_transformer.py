@@ -113,7 +113,7 @@ def test_threads_that_together_overfill_the_cache_get_their_own_results(cramped)
 
 
 def test_a_prefix_is_read_once_within_a_call_and_across_calls(roomy, passes):
-    prompt, choices = ids(12, 1, 120), [[3 + row, *ids(row, 7)] for row in range(6)]
+    prompt, choices = [[0, *ids(12, 119)]], [[3 + row, *ids(row, 7)] for row in range(6)]
     roomy.score([[5]], end=False)
     passes.clear()
     roomy.score(choices[:4], prompt, end=False)

@@ -114,7 +114,7 @@ def test_a_stop_ends_the_draw_and_is_left_out_of_its_text(client, name):
 
 def test_many_rows_are_tokenised_over_several_steps_and_counted_as_one_request(client):
     def counted():
-        return client.stats()["gpt2", "score"]
+        return client.stats().counts["gpt2", "score"]
 
     texts = [f"{'the river ' * 8}{row % 7}" for row in range(900)]
     client.score("gpt2", "a")

@@ -80,7 +80,7 @@ def _read_origins(_context: object, _option: object, given: tuple[str, ...]) -> 
     "sources",
     multiple=True,
     metavar="NAME=SOURCE",
-    help="A bundle, or any source that describes itself, as it lies. Repeatable.",
+    help="A bundle, hf://owner/name, or any source that describes itself. Repeatable.",
 )
 @_flag(
     "--require",
