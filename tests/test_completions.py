@@ -206,7 +206,7 @@ def test_defaults_that_do_nothing_are_accepted(complete):
         ({"prompt": [5] * 300, "max_tokens": 0}, 400, "context_length_exceeded", "prompt"),
         ({"model": "iris"}, 400, "unsupported_method", None),
         ({"model": "nobody"}, 404, "model_not_found", None),
-        ({"n": 10**12, "max_tokens": 0}, 413, "call_too_large", None),
+        ({"n": 2**63, "prompt": ["a", "b"], "max_tokens": 0}, 413, "call_too_large", None),
         (
             {"prompt": [5] * 99, "n": 99_999, "max_tokens": 0, "echo": True},
             413,

@@ -290,18 +290,21 @@ def test_sigterm_under_load_loses_no_accepted_call(guarded):
                     connection.close()
 
     text = LONG_TEXT | {"max_tokens": 300}
-    with ThreadPoolExecutor(18) as pool:
+    with ThreadPoolExecutor(19) as pool:
         callers = [pool.submit(keep_calling, index % 2) for index in range(16)]
         wait_for(lambda: len(statuses) > 300)
         started = guarded.metric("probserve_requests_total", model="lm")
         whole = pool.submit(call, guarded, WRITE, text)
         streamed = pool.submit(call, guarded, WRITE, text | {"stream": True})
-        wait_for(lambda: guarded.metric("probserve_requests_total", model="lm") == started + 2)
+        echo = {"model": "lm", "prompt": "And", "echo": True, "n": 10}  # A Score and a Sample.
+        completed = pool.submit(call, guarded, "/v1/completions", text | echo)
+        wait_for(lambda: guarded.metric("probserve_requests_total", model="lm") == started + 4)
         guarded.process.terminate()
         for caller in callers:
             caller.result()
         assert guarded.process.wait(150) == 0
     assert statuses.count(200) + statuses.count(503) == len(statuses)
     assert streamed.result().events[-1][0] == "done"
+    assert len(completed.result().json["choices"]) == 10
     drawn = sum(len(data["tokens"]) for _, data in streamed.result().events)
     assert drawn == sum(map(len, whole.result().json["token_ids"])) > 5000

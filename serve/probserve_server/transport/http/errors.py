@@ -57,7 +57,12 @@ def for_route(failure: Failure, path: str) -> dict[str, Any]:
 def document(failure: Failure, flat: bool = False) -> dict[str, Any]:
     """The Open Inference Protocol needs it `flat`, with the message itself as `error`."""
     message = statuses.message(failure)
-    cause = {"status": statuses.name(failure), "reason": failure.reason, "details": failure.details}
+    # A size is a product of a caller's numbers, and the writer takes whole ones of 64 bits only.
+    details = {
+        name: float(value) if type(value) is int and value >= 2**63 else value
+        for name, value in failure.details.items()
+    }
+    cause = {"status": statuses.name(failure), "reason": failure.reason, "details": details}
     if flat:
         return {"error": message, **cause}
     return {"error": {"code": status(failure), "message": message, **cause}}
