@@ -15,6 +15,7 @@ parser.add_argument("--max-unknown", type=float, default=0.2, help="a share of t
 parser.add_argument("--stride", type=int, help="for lines beyond a Transformer's context")
 parser.add_argument("--server", default="localhost:50051")
 arguments = parser.parse_args()
+sys.stdout.reconfigure(encoding="utf-8")
 
 with Client(arguments.server) as client, Path(arguments.corpus).open(encoding="utf-8-sig") as file:
     lines = (line.removesuffix("\n") for line in file if line.strip())

@@ -14,8 +14,12 @@ parser.add_argument("--model", default="gpt2")
 parser.add_argument("--server", default="localhost:50051")
 arguments = parser.parse_args()
 
-table = pd.read_csv(arguments.questions, dtype=str, keep_default_na=False)
-choices = table[["right", *table.filter(regex="^wrong")]].to_numpy()
+table = pd.read_csv(arguments.questions, dtype=str, keep_default_na=False, skipinitialspace=True)
+table = table.rename(columns=lambda name: name.strip().lower())[(table != "").any(axis=1)]
+wrong = [name for name in table if name.startswith("wrong")]
+if table.empty or not wrong or not {"question", "right"} <= set(table):
+    parser.error("expected a first line such as question,right,wrong_1,wrong_2, and then rows")
+choices = table[["right", *wrong]].map(str.strip).to_numpy()
 if (choices == "").any():
     parser.error("a choice is empty, and would be the likeliest")
 with Client(arguments.server) as client:

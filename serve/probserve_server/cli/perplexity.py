@@ -56,10 +56,11 @@ class CorpusSummary:
         yield f"{overall} over {self._tokens:,} tokens{self._about_known(share)}"
         if warning := unknown_warning(share):
             yield warning
-        elif others := self._strange_lines:
+        elif lines := self._strange_lines:
+            in_all = f" ({lines:,} lines are so in all)" * (lines > 1)
             yield (
-                f"Warning: {self._first_strange}{f', and {others - 1:,} more,' * (others > 1)} has "
-                "mostly unknown words, so its perplexity is too low; see unknown_share"
+                f"Warning: {self._first_strange} has mostly unknown words, "
+                f"so its perplexity is too low{in_all}; see unknown_share"
             )
         if self._first_marked:
             yield (
