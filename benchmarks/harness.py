@@ -11,23 +11,21 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from benchmarks import servers
+from benchmarks.install import HUB_FILES, HUB_MODELS
 from benchmarks.processes import ROOT, SERVER_CORE, WORK, module, run_for_json
 from benchmarks.report import Row
-
-REPOSITORY = "openai-community/gpt2"
-FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 
 _NAME = "harness-gpt2"
 _QUESTIONS = ROOT / "examples/data/questions.csv"
 _OFFLINE = ("HF_HUB_OFFLINE=1", "HF_DATASETS_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1")
-_PEER = ["env", *_OFFLINE, WORK / "harness/bin/python", ROOT / "benchmarks/peers/harness_run.py"]
+_PEER = ["env", *_OFFLINE, WORK / "lm/bin/python", ROOT / "benchmarks/peers/harness_run.py"]
 _BOUND = 2e-3  # In nats, for a whole continuation or text. Both sides round in float32.
 
 Answers = dict[str, Any]
 
 
 def run(rounds: int) -> list[Row]:
-    folder = snapshot_download(REPOSITORY, allow_patterns=FILES, local_files_only=True)
+    folder = snapshot_download(HUB_MODELS["GPT-2"], allow_patterns=HUB_FILES, local_files_only=True)
     shutil.rmtree(servers.MODELS / _NAME, ignore_errors=True)
     importing = module("probserve_server", "import", "lm", folder, "--to", servers.MODELS / _NAME)
     subprocess.run(list(map(str, importing)), check=True)
