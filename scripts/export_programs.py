@@ -72,8 +72,15 @@ class RecordingGraph(graphs.Graph):
         for function, call in calls.items():
             tensors = list(call.inputs), list(call.outputs)
             arrays = self._session.run(tensors, dict(zip(run.inputs, run.arguments, strict=True)))
+            # A copy of the call on inputs of its own leaves any cache that feeds it behind.
+            with self.building():
+                inputs = [self.input(array.dtype, *array.shape) for array in arrays[0]]
+                types = [tensor.dtype for tensor in call.outputs]
+                copy = self.graph.create_op(
+                    call.type, inputs, types, attrs=dict(call.node_def.attr)
+                )
             name = function.removeprefix("__inference_").rstrip("0123456789").strip("_")
-            yield Run(name, True, tensors[0], dict(enumerate(tensors[1])), *arrays)
+            yield Run(name, True, inputs, dict(enumerate(copy.outputs)), *arrays)
 
 
 def _compiled_calls(outputs):

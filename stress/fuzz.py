@@ -19,10 +19,12 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.errors import Failure
     from probserve_server.fit.mixture.dataset import read_dataset
     from probserve_server.fit.mixture.options import FitOptions
+    from probserve_server.importers.lm.transformer.config import read_config
     from probserve_server.importers.mixture.importing import import_mixture
     from probserve_server.importers.policy.normalization import read_normalization
     from probserve_server.models.base import ColumnShape
     from probserve_server.models.lm.lstm.vocabulary import Vocabulary
+    from probserve_server.models.lm.rows import read_ids
     from probserve_server.models.mixture.cells import CellReader
     from probserve_server.models.mixture.spec import MixtureSpec
     from probserve_server.readers.options import ReadOptions
@@ -35,6 +37,7 @@ with atheris.instrument_imports(include=["probserve", "probserve_server"]):
     from probserve_server.transport.tokens import Tokens
     from stress import fuzz_grpc, fuzz_http
 
+TRANSFORMER_CONFIG = Path(__file__).parents[1] / "tests/data/transformers/llama/config.json"
 PLAIN = ReadOptions()
 FOLDER = tempfile.TemporaryDirectory()
 COLUMNS = [ColumnShape("a"), ColumnShape("b", 2, ("x", "y"))]
@@ -73,7 +76,7 @@ def json_call(data):
 def validate(decoded):
     with suppress(Failure):
         CELLS.read("values", decoded.values)
-    VOCABULARY.read("values", decoded.values)
+    read_ids("values", decoded.values, VOCABULARY)
 
 
 def bundle_manifest(data):
@@ -102,6 +105,7 @@ PARSERS = [
     (lambda data: read_vocabulary(saved(data), 3), b"<S> 3\n<UNK> 2\nx 1\n"),
     (lambda data: import_mixture(saved(data)), b"[0,[1],[[[[0,1],[[2,1],[1,2]]],[[0.5,0.5]]]]]"),
     (lambda data: read_normalization(saved(data), 1), b'{"mean": [0], "var": [1], "clip": 5}'),
+    (lambda data: read_config(saved(data)), TRANSFORMER_CONFIG.read_bytes()),
     (lambda data: Tokens(saved(data)), b"# note\nada secret\n"),
     *[(fuzz_grpc.connection, example) for example in fuzz_grpc.EXAMPLES],
     *[(fuzz_http.connection, example) for example in fuzz_http.EXAMPLES],

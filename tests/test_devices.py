@@ -10,7 +10,14 @@ from tests import test_reference
 from tests.support import cases
 from tests.support.server import Server
 
-EVERY_GRAPH = ["small-lm", "arm", "tf1-categorical-alpha05", "tf1-gaussian-std-head"]
+EVERY_GRAPH = [
+    "small-lm",
+    "gpt2",
+    "llama",
+    "arm",
+    "tf1-categorical-alpha05",
+    "tf1-gaussian-std-head",
+]
 EVERY_GRAPH += [f"mix-{form}" for form in ("full", "scattered", "diagonal", "low-rank")]
 CALLS_AND_LOOPS = {"PartitionedCall", "StatefulPartitionedCall", "While", "StatelessWhile"}
 
@@ -115,6 +122,8 @@ def test_the_reference_cases_on_a_gpu(gpu_client):
         case = cases.expected(folder)
         test_reference.test_lm_sentences(gpu_client, (name, case, case["default_weights"]))
         test_reference.test_lm_next_token(gpu_client, (name, case, case["default_weights"]))
+    for name in cases.TRANSFORMERS:
+        test_reference.test_transformer(gpu_client, name)
     for name in cases.MIXTURE:
         test_reference.test_mixture(gpu_client, name)
     for name in test_reference.WITH_GAPS:

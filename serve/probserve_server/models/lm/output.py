@@ -87,8 +87,8 @@ class OutputLayer:
         )
         self._score_few = graph.program(feeds, score(few, *feeds))
         self._score_many = graph.program(feeds, score(many, *feeds))
-        feeds.append(graph.input(np.int32))
-        self._score_with_top = graph.program(feeds, score(many, *feeds))
+        with_top = [*feeds, graph.input(np.int32)]
+        self._score_with_top = graph.program(with_top, score(many, *with_top))
 
     def _build_drawing(self, graph: Graph) -> None:
         hidden, top = graph.input(np.float32, self._softmax.hidden, None), graph.input(np.int32)

@@ -31,8 +31,9 @@ class TransformerDecoder(Decoder):
         self.token_flops = 2 * spec.weights_per_token
         numbers = 2 * len(spec.layers) * spec.kv_heads * spec.head_size + spec.hidden
         self.cache_token_bytes = 4 * numbers + _PREFIX_BYTES
-        # The cache's rows are counted in int32.
-        self.cache_tokens = min(graph.cache_bytes // self.cache_token_bytes, 2**30 // spec.kv_heads)
+        # A GPU counts the numbers of a layer's cache in int32.
+        most = (2**31 - 1) // (2 * spec.kv_heads * spec.head_size)
+        self.cache_tokens = min(graph.cache_bytes // self.cache_token_bytes, most)
         if self.cache_tokens < _LEAST_SLOTS:
             raise SetupError(
                 f"a token takes {self.cache_token_bytes:,} bytes of the KV cache, which has only "
