@@ -11,36 +11,21 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
-
-from probserve_server.models.calls import Array
-
-SCORE = np.dtype(
-    [
-        *(("word", "i8"), ("log_prob", "f8"), ("is_greedy", "?")),
-        *(("top", "i8"), ("top_token_ids", "i8"), ("top_log_probs", "f8")),
-    ]
-)
-"""A word's score after a prefix. The last two are set if `top` is 1."""
-
-_NO_SCORE = (-1, 0.0, False, 0, -1, 0.0)
-
 
 class Prefix:
     """A token after a shorter prefix. It belongs to the stepping thread."""
 
-    __slots__ = ("__weakref__", "hidden", "length", "parent", "score", "slot", "token")
+    __slots__ = ("__weakref__", "length", "parent", "score", "slot", "token")
 
-    hidden: Array
-    """What the output layer sees of it, once it has been read. This outlasts an eviction."""
     slot: int
+    """Where it lies, for as long as the cache holds it."""
 
     def __init__(self, parent: "Prefix | None", token: int) -> None:
         self.parent: Any = parent
         self.token = token
         self.length: int = 0 if parent is None else parent.length + 1
-        self.score = _NO_SCORE
-        """The last `SCORE` after it."""
+        self.score: tuple[Any, ...] | None = None
+        """What `recall` keeps of it."""
 
 
 class PrefixCache:

@@ -7,12 +7,13 @@ from probserve_server.compute.graph import Graph
 from probserve_server.errors import SetupError
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.lm.decoder import Decoder
-from probserve_server.models.lm.output import STEP_TOKENS, TOP_RESULTS, OutputLayer
+from probserve_server.models.lm.output import STEP_TOKENS, OutputLayer
 from probserve_server.models.lm.prefixes import Piece
 from probserve_server.models.lm.softmax import Softmax
-from probserve_server.models.lm.transformer.cache import SCORE, Prefix, PrefixCache, with_ancestors
+from probserve_server.models.lm.transformer.cache import Prefix, PrefixCache, with_ancestors
 from probserve_server.models.lm.transformer.layout import lay_out
 from probserve_server.models.lm.transformer.network import Network
+from probserve_server.models.lm.transformer.recall import recall
 from probserve_server.models.lm.transformer.spec import TransformerSpec
 
 _PREFIX_BYTES = 1024  # A prefix and its place in the cache, as Python objects.
@@ -41,6 +42,8 @@ class TransformerDecoder(Decoder):
             )
         self._pass_pairs = _PASS_SCORES // spec.heads
         self._cache = PrefixCache(self.cache_tokens)
+        self._hidden = np.empty((self.cache_tokens, spec.hidden), np.float32)
+        """By slot: what the output layer sees of its prefix."""
         self._is_writing = False
         self.start = np.array([self._cache.root])
         softmax = Softmax(bundle, graph, spec.hidden, np.zeros(spec.words, np.float32))
@@ -48,14 +51,26 @@ class TransformerDecoder(Decoder):
         self._network = Network(spec, bundle, graph, softmax, self.cache_tokens)
 
     def read(self, piece: Piece) -> Array:
-        return self._read(piece)[piece.kept]
+        prefixes = self._extend(piece)
+        self._compute(prefixes)
+        return np.array(prefixes)[piece.kept]
 
     def score(self, piece: Piece, places: Array, words: Array, top: int) -> tuple[Array, Outputs]:
-        prefixes = self._read(piece)
-        return prefixes[piece.kept], self._score(prefixes[places], words, top)
+        prefixes = self._extend(piece)
+        firsts: dict[Prefix, int] = {}  # Calls in one step may have prefixes in common.
+        places = np.array([firsts.setdefault(prefixes[place], place) for place in places.tolist()])
+        hidden = self._compute(prefixes)
+
+        def score(chosen: Array | slice) -> Outputs:
+            distinct, rows = np.unique(places[chosen], return_inverse=True)
+            return self.output.score(hidden[distinct], rows, words[chosen], top)
+
+        states = np.array(prefixes)
+        scores = score(slice(None)) if top > 1 else recall(states[places], words, top, score)
+        return states[piece.kept], scores
 
     def hidden(self, states: Array) -> Array:
-        return np.array([prefix.hidden for prefix in states])
+        return self._compute(states.tolist())
 
     def cached(self, state: Array, token: int) -> Array | None:
         found = None if self._is_writing else self._cache.get(state[0], token)
@@ -65,61 +80,36 @@ class TransformerDecoder(Decoder):
         super().warm_up()
         self._network.warm_up()
 
-    def _read(self, piece: Piece) -> Array:
+    def _extend(self, piece: Piece) -> list[Prefix]:
         """The prefix that ends with each of the piece's tokens."""
-        if self._is_writing:  # A pass failed or was interrupted, so some slots hold anything.
-            self._cache.clear()
-        self._is_writing = True
         known, prefixes = piece.known.tolist(), list[Prefix]()
         for link, token in zip(piece.parents.tolist(), piece.tokens.tolist(), strict=True):
             prefixes.append(self._cache.extend(known[~link] if link < 0 else prefixes[link], token))
-        self._compute(prefixes)
-        self._is_writing = False
-        return np.array(prefixes)
+        return prefixes
 
-    def _compute(self, wanted: list[Prefix]) -> None:
-        """Reads those that the cache lacks, and any of their ancestors that it has evicted."""
+    def _compute(self, wanted: list[Prefix]) -> Array:
+        """Their hidden vectors. It reads those that the cache lacks, and any evicted ancestors."""
         needed = with_ancestors(wanted)
         if len(needed) > self._cache.slots and len(wanted) > 1:
-            self._compute(wanted[: len(wanted) // 2])
-            self._compute(wanted[len(wanted) // 2 :])
-        elif new := self._cache.admit(list(needed)):
+            return np.concatenate([self._compute(half) for half in _halves(wanted)])
+        if self._is_writing:  # A pass failed or was interrupted, so some slots hold anything.
+            self._cache.clear()
+        self._is_writing = True
+        if new := self._cache.admit(list(needed)):
             self._run_passes(new)
+        self._is_writing = False
+        return self._hidden[[prefix.slot for prefix in wanted]]
 
     def _run_passes(self, new: list[Prefix]) -> None:
         layout = lay_out(new) if len(new) <= _PASS_TOKENS else None
         if layout is None or (layout.distances.size > self._pass_pairs and len(new) > 1):
-            self._run_passes(new[: len(new) // 2])
-            self._run_passes(new[len(new) // 2 :])
+            for half in _halves(new):
+                self._run_passes(half)
             return
-        tokens, positions, slots = np.array(
-            [(p.token, p.length - 1, p.slot) for p in new], np.int32
-        ).T
-        for prefix, row in zip(
-            new, self._network.run(tokens, positions, slots, layout), strict=True
-        ):
-            prefix.hidden = row.copy()
+        rows = [(prefix.token, prefix.length - 1, prefix.slot) for prefix in new]
+        tokens, positions, slots = np.array(rows, np.int32).T
+        self._hidden[slots] = self._network.run(tokens, positions, slots, layout)
 
-    def _score(self, prefixes: Array, words: Array, top: int) -> Outputs:
-        """A prefix remembers the word last scored after it, with its likeliest alternative.
 
-        So a prompt that is scored again, before another ending, costs next to nothing.
-        """
-        pairs = list(zip(prefixes.tolist(), words.tolist(), strict=True))
-        if top > 1:
-            return self._score_afresh(pairs, top)
-        scores = np.array([prefix.score for prefix, _ in pairs], SCORE)
-        missing = np.flatnonzero((scores["word"] != words) | (scores["top"] < top))
-        if len(missing):
-            scores["word"][missing], scores["top"][missing] = words[missing], top
-            for name, values in self._score_afresh([pairs[i] for i in missing], top).items():
-                scores[name][missing] = values.ravel()
-            for index, score in zip(missing.tolist(), scores[missing].tolist(), strict=True):
-                pairs[index][0].score = score
-        tops = {name: scores[name][:, None] for name in TOP_RESULTS if top}
-        return {"log_prob": scores["log_prob"], "is_greedy": scores["is_greedy"], **tops}
-
-    def _score_afresh(self, pairs: list[tuple[Prefix, int]], top: int) -> Outputs:
-        distinct: dict[Prefix, int] = {}
-        rows, words = np.array([(distinct.setdefault(p, len(distinct)), w) for p, w in pairs]).T
-        return self.output.score(self.hidden(np.array(list(distinct))), rows, words, top)
+def _halves(prefixes: list[Prefix]) -> tuple[list[Prefix], list[Prefix]]:
+    return prefixes[: len(prefixes) // 2], prefixes[len(prefixes) // 2 :]
