@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     bursts,
     fitting,
+    harness,
     in_process,
     json_calls,
     large,
@@ -28,6 +29,7 @@ PARTS = {
     "in-process": in_process.run,
     "large": large.run,
     "transformers": transformer.run,
+    "harness": harness.run,
     "fitting": fitting.run,
     "reading": reading.run,
     # Last, since it makes this process large, and an import's peak counts from its parent's.

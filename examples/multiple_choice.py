@@ -14,7 +14,11 @@ parser.add_argument("--model", default="gpt2")
 parser.add_argument("--server", default="localhost:50051")
 arguments = parser.parse_args()
 
-table = pd.read_csv(arguments.questions, dtype=str, keep_default_na=False, skipinitialspace=True)
+try:
+    table = pd.read_csv(arguments.questions, dtype=str, na_filter=False, skipinitialspace=True)
+except (OSError, ValueError) as error:
+    parser.error(f"cannot read {arguments.questions} as CSV in UTF-8: {error}")
+table = table.fillna("")
 table = table.rename(columns=lambda name: name.strip().lower())[(table != "").any(axis=1)]
 wrong = [name for name in table if name.startswith("wrong")]
 if table.empty or not wrong or not {"question", "right"} <= set(table):

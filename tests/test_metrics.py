@@ -72,8 +72,9 @@ def test_a_full_queue_shows_its_depth_and_counts_what_it_sheds(server, client):
 
     shed = read("shed_calls_total")
     with contextlib.ExitStack() as streams:
-        for _ in range(5):
-            tokens = client.stream_sample("wide-lm", n=100_000, max_tokens=1)
+        for _ in range(5):  # Together they are more than one connection's share of the memory.
+            caller = streams.enter_context(Client(server.address))
+            tokens = caller.stream_sample("wide-lm", n=100_000, max_tokens=1)
             next(streams.enter_context(contextlib.closing(tokens)))
         for length in (1, 100_001):  # The second is refused for its size, which is not shedding.
             with pytest.raises(Error):

@@ -196,8 +196,9 @@ def test_text_beyond_the_context_is_refused_with_both_lengths(model, method, cal
 def test_the_whole_context_can_be_used(roomy):
     row = ids(18, 255)
     assert_scores(roomy.score([row]), [row], [[]])
-    drawn = roomy.sample([row[:250]], greedy=True)  # The default max_tokens gives way.
-    assert len(drawn.token_ids[0]) == 6
+    # The default max_tokens gives way, for each prompt by itself.
+    drawn = roomy.sample([row[:250], row[:9], row], n=2, greedy=True)
+    assert [len(own) for own in drawn.token_ids] == [6, 6, 64, 64, 1, 1]
 
 
 def test_a_sequence_that_the_cache_cannot_hold_is_refused(cramped):

@@ -27,7 +27,8 @@ _TOP_STATE_BYTES = 56
 
 
 class DrawPlan(NamedTuple):
-    max_tokens: int
+    max_tokens: list[int]
+    """For each prompt."""
     width: int
     """How many draws run at a time."""
     cache_tokens: int
@@ -50,11 +51,12 @@ class CostModel:
     def plan_draws(self, call: Call, contexts: list[int]) -> DrawPlan:
         """From the length of each prompt, as the model reads it."""
         n, longest, context = draws_per_row(call.options), max(contexts), self._decoder.context
-        length = options.read_max_tokens(call.options, context and context + 1 - longest)
-        if context and longest + length - 1 > context:
-            problem = f"has {longest:,} tokens, and max_tokens is {length:,}"
-            row = contexts.index(longest)
-            raise context_exceeded("given", row, problem, longest + length - 1, context)
+        lengths = options.read_max_tokens(call.options, contexts, context)
+        row, length = contexts.index(longest), max(lengths)
+        read = longest + lengths[row] - 1
+        if context and read > context:
+            problem = f"has {longest:,} tokens, and max_tokens is {lengths[row]:,}"
+            raise context_exceeded("given", row, problem, read, context)
 
         def cache_tokens(width: int) -> int:
             prompts = min(len(contexts), math.ceil((width - 1) / n) + 1)
@@ -63,7 +65,7 @@ class CostModel:
         width = min(n * len(contexts), self._decoder.output.step_streams)
         while width > 1 and cache_tokens(width) > self._decoder.cache_tokens / 2 > 0:
             width -= 1
-        return DrawPlan(length, width, cache_tokens(width))
+        return DrawPlan(lengths, width, cache_tokens(width) if width > 1 else read)
 
     def _score(self, call: Call, given: list[int], values: list[int], enough: int) -> Cost:
         rows = len(values)
@@ -107,7 +109,8 @@ class CostModel:
     def _sample(self, call: Call, given: list[int]) -> Cost:
         plan = self.plan_draws(call, self._contexts(call, "given", given))
         draws = len(given) * draws_per_row(call.options)
-        drawn, steps = draws * plan.max_tokens, plan.max_tokens * math.ceil(draws / plan.width)
+        drawn = sum(plan.max_tokens) * draws_per_row(call.options)
+        steps = max(plan.max_tokens) * math.ceil(draws / plan.width)
         running = 2 * plan.width * self._decoder.state_bytes + _STEP_STATE_BYTES * steps
         result_bytes, answer_bytes = self._result_bytes(call, drawn, draws)
         tokens = drawn + sum(given)

@@ -33,17 +33,17 @@ class Drawn:
         self._stopped: list[int] = []
         self._progress: list[Outputs] = []
 
-    def add(self, rows: Array, drawn: Outputs, is_last: bool) -> Array:
+    def add(self, rows: Array, drawn: Outputs, is_last: Array) -> Array:
         """Takes one token for each of these draws. Returns which of them go on."""
         for name in drawn.keys() & TOP_RESULTS:
             top = drawn.pop(name)
             if self.top:
                 drawn[name] = top[:, : self.top].copy()
         self._steps.append((rows, drawn))
-        going: Array = (drawn["token"] != self._tokenizer.end) & (not is_last)
+        going: Array = (drawn["token"] != self._tokenizer.end) & ~is_last
         if self._streams or self._stops:
             for place, token in enumerate(self._describe(rows, drawn)):
-                going[place] &= not self._transcribe(token, is_last)
+                going[place] &= not self._transcribe(token, bool(is_last[place]))
         return going
 
     def take_progress(self) -> Outputs | None:

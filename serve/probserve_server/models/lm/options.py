@@ -22,10 +22,12 @@ def read_ends(options: Options, rows: int) -> list[bool]:
     return ends * (rows // len(ends))
 
 
-def read_max_tokens(options: Options, room: int | None) -> int:
-    """The default gives way to `room`, which is what the context has left after the prompt."""
-    default = _MAX_TOKENS if room is None else max(1, min(_MAX_TOKENS, room))
-    return whole_number(options, "max_tokens", default, least=1)
+def read_max_tokens(options: Options, prompts: list[int], context: int | None) -> list[int]:
+    """For prompts of these lengths. The default gives way to what the context has left."""
+    most = whole_number(options, "max_tokens", _MAX_TOKENS, least=1)
+    if context is None or "max_tokens" in options:
+        return [most] * len(prompts)
+    return [max(1, min(most, context + 1 - length)) for length in prompts]
 
 
 def read_top(options: Options, words: int) -> int:

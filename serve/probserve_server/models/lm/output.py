@@ -72,7 +72,7 @@ class OutputLayer:
     def warm_up(self) -> None:
         """Compiles every size. One chunk is enough for that, since all chunks share the code."""
         few = [size for size in self._score_sizes if size <= FEW_ROWS]
-        all_sizes = few, self._score_sizes, self._draw_sizes
+        all_sizes = few, list(self._score_sizes), list(self._draw_sizes)
         for sizes, program in zip(all_sizes, self._warming, strict=True):
             for size in sizes:
                 program(np.zeros((self._softmax.hidden, size), np.float32))

@@ -83,12 +83,14 @@ class SampleJob(Job):
         """`prompts` are `given` as the model reads it. Nothing large is made before a step."""
         self.runner = runner
         self._prompts = prompts
-        self._plan = plan
+        self._width = plan.width
         self._draws = draws = Draws(call.options, len(prompts))
         self._params = options.read_sampling_params(call.options, draws, runner.tokenizer.size)
         self._drawn = Drawn(runner.tokenizer, call, given, prompts, draws)
         self.top = self._drawn.top
-        self.size = draws.count * plan.max_tokens + sum(len(prompt) - 1 for prompt in prompts)
+        self._max_tokens = np.array(plan.max_tokens)
+        self._prompt_tokens = sum(len(prompt) - 1 for prompt in prompts)
+        self.size = self._prompt_tokens + draws.n * sum(plan.max_tokens)
         self.step_size = plan.width
         self.tokens = self._rows = np.arange(0)
         """What the running draws have drawn and not yet read; and their places in the call."""
@@ -124,14 +126,14 @@ class SampleJob(Job):
 
     def accept(self, drawn: Outputs) -> None:
         self._step += 1
-        going = self._drawn.add(self._rows, drawn, is_last=self._step == self._plan.max_tokens)
+        is_last = self._max_tokens[self._rows // self._draws.n] == self._step
+        going = self._drawn.add(self._rows, drawn, is_last)
         self._rows, self.states = self._rows[going], self.states[going]
         self.tokens = drawn["token"][going]
-        self.step_size = len(self._rows) or min(self._draws.count - self._started, self._plan.width)
+        self.step_size = len(self._rows) or min(self._draws.count - self._started, self._width)
         if not self.step_size:
             self.outputs = self._drawn.results()
-            made = sum(map(len, self.outputs["token_ids"]))
-            self.size -= self._draws.count * self._plan.max_tokens - made
+            self.size = self._prompt_tokens + sum(map(len, self.outputs["token_ids"]))
 
     def take_progress(self) -> Outputs | None:
         return self._drawn.take_progress()
