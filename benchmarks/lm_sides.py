@@ -79,6 +79,7 @@ def llama_cpp(bundle: Path, streams: int) -> Iterator[Side]:
     command = [LLAMA_SERVER, "--model", model, "--port", _LLAMA_PORT, "--offline", "--threads", 1]
     command += ["--parallel", streams, "--ctx-size", 256 * streams, "--cache-ram", 0]
     command += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
+    command += ["--kv-unified", "--flash-attn", "off"]  # Twice as quick, with 16 streams.
 
     def ask(task: Task) -> tuple[float, list[Any]]:
         options = {"n_predict": task["max_tokens"], "temperature": 0, "return_tokens": True}

@@ -27,6 +27,15 @@ def keep_no_block_over(size: int) -> None:
             mallopt(_M_TRIM_THRESHOLD, 2 * size)  # As glibc pairs them itself.
 
 
+def expect_large_blocks() -> None:
+    """Has glibc keep the megabytes that one operation frees for the next, as far as it may.
+
+    It learns to from the largest block that has been freed. Until then it gives them back at once,
+    and each is faulted in again.
+    """
+    np.empty(_USUAL_BLOCK_BYTES - (1 << 20), np.uint8)
+
+
 def side_by_side(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     """Copies in one block, which TensorFlow uses as it is on a CPU, since they are aligned.
 

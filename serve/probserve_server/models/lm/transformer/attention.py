@@ -19,8 +19,8 @@ class Attention:
         # A slot has a row for each key head, and then one for each value head.
         rows = 2 * spec.kv_heads
         self._caches = [graph.scratch(slots * rows, spec.head_size) for _ in spec.layers]
-        own, self._queries, seen, distances = self.feeds = [
-            graph.input(np.int32, *[None] * axes) for axes in (1, 2, 2, 3)
+        own, self._queries, self._places, seen, distances = self.feeds = [
+            graph.input(np.int32, *[None] * axes) for axes in (1, 2, 1, 2, 3)
         ]
         heads = np.arange(rows, dtype=np.int32)
         self._written = own[None, :] * rows + heads[:, None]
@@ -36,11 +36,11 @@ class Attention:
             for window in {block.window for block in spec.layers}
         }
 
-    def attend(self, layer: int, queries: Tensor, entries: Tensor, places: Tensor) -> Tensor:
+    def attend(self, layer: int, queries: Tensor, entries: Tensor) -> Tensor:
         """Stores a pass's keys and values, and returns what its queries make of the cache.
 
         `queries` and the result are [kv heads, tokens, the heads that share one x head size].
-        `entries` are [2 x kv heads, tokens, head size]. `places` are the tokens that are wanted.
+        `entries` are [2 x kv heads, tokens, head size].
         """
         cache = self._caches[layer].handle
         written = tf.raw_ops.ResourceScatterUpdate(
@@ -52,7 +52,7 @@ class Attention:
         queries = tf.reshape(tf.gather(queries, self._queries, axis=1), self._grouped)
         scores = tf.matmul(queries, keys, transpose_b=True)
         weights = tf.nn.softmax(scores + self._biases[self._spec.layers[layer].window])
-        return tf.gather(tf.reshape(tf.matmul(weights, values), self._flat), places, axis=1)
+        return tf.gather(tf.reshape(tf.matmul(weights, values), self._flat), self._places, axis=1)
 
 
 def _bias(distances: Tensor, window: int | None) -> Tensor:

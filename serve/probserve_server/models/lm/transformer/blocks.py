@@ -36,17 +36,14 @@ class Blocks:
         spec = self._spec
         projected = _project(weights, "qkv", self.norm(weights, "attention_norm", x))
         heads = tf.reshape(projected, [spec.heads + 2 * spec.kv_heads, spec.head_size, -1])
-        queries, keys, values = tf.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads])
-        if spec.head_norm:
-            queries = self.norm(weights, "query_norm", queries)
-            keys = self.norm(weights, "key_norm", keys)
-        if turns:
-            queries, keys = self._rotate(queries, *turns), self._rotate(keys, *turns)
+        queries, entries = tf.split(heads, [spec.heads, 2 * spec.kv_heads])
+        if spec.head_norm or turns:
+            keys, values = tf.split(entries, 2)
+            queries = self._position(weights, "query_norm", queries, turns)
+            entries = tf.concat([self._position(weights, "key_norm", keys, turns), values], 0)
         width = spec.heads // spec.kv_heads * spec.head_size
         queries = tf.reshape(queries * spec.head_size**-0.5, [spec.kv_heads, width, -1])
-        return tf.transpose(queries, [0, 2, 1]), tf.transpose(
-            tf.concat([keys, values], 0), [0, 2, 1]
-        )
+        return tf.transpose(queries, [0, 2, 1]), tf.transpose(entries, [0, 2, 1])
 
     def after(self, weights: Weights, x: Tensor, attended: Tensor) -> Tensor:
         """The layer's output, from its input and its attention's result."""
@@ -66,6 +63,11 @@ class Blocks:
         variance = tf.reduce_mean(tf.square(x), -2, keepdims=True)
         x = x * tf.math.rsqrt(variance + self._spec.norm_epsilon) * weights[f"{name}.scale"]
         return x + weights[f"{name}.bias"] if self._spec.norm == "layer" else x
+
+    def _position(self, weights: Weights, norm: str, heads: Tensor, turns: list[Tensor]) -> Tensor:
+        """Queries or keys, normed and rotated as the model has it."""
+        heads = self.norm(weights, norm, heads) if self._spec.head_norm else heads
+        return self._rotate(heads, *turns) if turns else heads
 
     def _rotate(self, heads: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
         pairs = len(self._spec.rotary_frequencies)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from probserve_server.bundle.reading import Bundle
+from probserve_server.compute.allocator import expect_large_blocks
 from probserve_server.compute.graph import Graph, Program
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.compute.xla import Buckets, compiled
@@ -63,15 +64,20 @@ class Network:
             # The angles are rounded to float32, as they were in training.
             angles = np.outer(self._frequencies, positions[places].astype(np.float32))
             turns = [turn(angles, dtype=float).astype(np.float32) for turn in (np.cos, np.sin)]
-        feeds = tokens[places], positions[places], places, *turns, slots[places], *layout
+        layout = layout._replace(places=layout.places[places])
+        feeds = tokens[places], positions[places], *turns, slots[places], *layout
         return program(*feeds)["hidden"][:count]  # type: ignore[no-any-return]
 
     def warm_up(self) -> None:
         """Compiles every size. It writes to the first slot, so the cache must be empty."""
+        expect_large_blocks()
         for size in (*filter(None, self._sizes), self._sizes.largest + 1):
             zeros = np.zeros(size, np.int32)
             self.run(
-                zeros, zeros, zeros, Layout(zeros[None], zeros[None, :1], zeros[None, :, None])
+                zeros,
+                zeros,
+                zeros,
+                Layout(zeros[None], zeros, zeros[None, :1], zeros[None, :, None]),
             )
 
     def _load(self, shapes: Shapes, prefix: str = "") -> Weights:
@@ -80,14 +86,14 @@ class Network:
 
     def _build(self, before: Callable[..., Tensor], after: Callable[..., Tensor]) -> Program:
         graph, pairs = self._graph, len(self._frequencies)
-        tokens, positions, places = (graph.input(np.int32, None) for _ in range(3))
+        tokens, positions = (graph.input(np.int32, None) for _ in range(2))
         turns = [graph.input(np.float32, pairs, None) for _ in range(2 if pairs else 0)]
         x = tf.transpose(self._embed(tokens, positions))
         for index, weights in enumerate(self._layers):
             queries, entries = before(weights, x, turns)
-            x = after(weights, x, self._attention.attend(index, queries, entries, places))
+            x = after(weights, x, self._attention.attend(index, queries, entries))
         hidden = tf.transpose(self._blocks.norm(self._final, "final_norm", x))
-        feeds = [tokens, positions, places, *turns, *self._attention.feeds]
+        feeds = [tokens, positions, *turns, *self._attention.feeds]
         return graph.program(feeds, {"hidden": hidden})
 
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
