@@ -201,5 +201,7 @@ def test_a_corpus_may_have_its_own_marks(tmp_path, text):
     (path := tmp_path / "corpus").write_text(text * 2)
     corpus = read_corpus(path, path, Recipe())
     assert sorted(corpus.vocabulary.words) == ["<S>", "<UNK>", "a", "b"]
-    assert corpus.vocabulary.text(corpus.train.ids) == " ".join(["a <UNK> b <S> b a <S>"] * 2)
+    assert (
+        corpus.vocabulary.names(corpus.train.ids) == ["a", "<UNK>", "b", "<S>", "b", "a", "<S>"] * 2
+    )
     assert corpus.train.lengths.tolist() == [4, 3] * 2

@@ -16,7 +16,7 @@ def test_excess_is_refused_at_once_while_other_models_and_probes_answer(server, 
     async def burst():
         async with AsyncClient(server.address, multiplex=multiplex) as shared:
             calls = [
-                asyncio.create_task(shared.sample("wide-lm", n=100_000, max_tokens=1))
+                asyncio.create_task(shared.sample("wide-lm", n=50_000, max_tokens=2))
                 for _ in range(40)
             ]
             errors = Counter()

@@ -215,6 +215,7 @@ def test_a_cache_without_room_for_a_token_is_refused():
         load(TINY, kv_cache_bytes=1000)
 
 
+@pytest.mark.slow
 def test_a_model_that_runs_under_xla_at_every_size_with_nothing_compiled_later(tmp_path, passes):
     key = Mistral(folder := write_wider(tmp_path / "wider"))
     rng = np.random.default_rng(0)

@@ -91,11 +91,11 @@ class Softmax:
         With `top`, also `likeliest` of each column.
         """
         lookups = Lookups(words // self.chunk_words, len(self.chunks))
-        places = lookups.split(tf.stack([words % self.chunk_words, rows], 1))
+        places = lookups.split(words % self.chunk_words * tf.shape(hidden, tf.int64)[1] + rows)
 
         def visit(index: int, weights: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
             product, highest, total = normalise(weights, bias, hidden)
-            results = tf.gather_nd(product, places[index]), highest, total
+            results = tf.gather(tf.reshape(product, [-1]), places[index]), highest, total
             if top is None:
                 return results
             return *results, *tf.math.top_k(tf.transpose(product + bias), top)
