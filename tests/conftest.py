@@ -5,13 +5,15 @@ tests that make their own models, so that another worker can run them meanwhile.
 """
 
 import json
+import os
 import shutil
+import tempfile
 
 import pytest
 
 from probserve_server.server.config import DEMO
 from tests.support import cases, synthetic
-from tests.support.server import cli
+from tests.support.server import XLA_CACHE_FLAGS, cli
 from tests.support.serving import deploy
 
 
@@ -60,6 +62,14 @@ def _import_synthetic_models(models, sources):
         *("--to", models / "arm", "--activation", "elu", "--log-std", "pi/logstd"),
         *("--normalize", sources / "stats.json", "--action-low", "-1,-0.5", "--action-high", "1"),
     )
+
+
+def pytest_configure(config):
+    """Compiling is half of a model's load, so the run's processes share what XLA has compiled."""
+    if XLA_CACHE_FLAGS not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ[XLA_CACHE_FLAGS] = f"--tf_xla_persistent_cache_directory={folder.name}"
 
 
 @pytest.hookimpl(tryfirst=True)

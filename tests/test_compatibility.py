@@ -13,12 +13,14 @@ from tests.support.server import Server
 
 pytestmark = pytest.mark.slow
 
-FORMAT_1 = cases.ROOT / "tests/released/format-1"
+FORMAT_1, FORMAT_2 = (cases.ROOT / f"tests/released/format-{number}" for number in (1, 2))
+TRANSFORMERS = ["gpt2", "qwen3"]
 
 
 @pytest.fixture(scope="module")
 def released():
-    with Server("--models", FORMAT_1) as server, Client(server.address) as client:
+    named = [flag for name in TRANSFORMERS for flag in ("--model", f"{name}={FORMAT_2 / name}")]
+    with Server("--models", FORMAT_1, *named) as server, Client(server.address) as client:
         yield client
 
 
@@ -48,6 +50,11 @@ def test_a_format_1_mixture_that_is_not_normalised(released, name):
     query = cases.expected(cases.SKLEARN[name])["query"]
     found = released.score(f"sk-{name}", np.hstack(query["blocks"])).log_prob
     cases.assert_near(found, query["log_density"], 1e-9)
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_a_format_2_transformer(released, name):
+    test_reference.test_transformer(released, name)
 
 
 def test_a_format_1_table(released):

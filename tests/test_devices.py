@@ -8,7 +8,7 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.models.kinds import load_model
 from tests import test_reference
 from tests.support import cases
-from tests.support.server import Server
+from tests.support.server import XLA_CACHE_FLAGS, Server
 
 EVERY_GRAPH = [
     "small-lm",
@@ -82,7 +82,7 @@ def test_nothing_is_compiled_on_live_traffic(repository, tmp_path):
     flags = [
         f for name in ("wide-lm", "mix-full") for f in ("--model", f"{name}={repository / name}")
     ]
-    dump = {"XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"}
+    dump = {"XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text", XLA_CACHE_FLAGS: ""}
     with Server(*flags, env=dump) as server, Client(server.address) as client:
 
         def compiled():

@@ -61,7 +61,7 @@ def test_refused_calls_are_errors_and_not_requests(server, client, multiplex):
 def test_closing_a_token_stream_cancels_its_call(server, client):
     labels = {"model": "wide-lm", "method": "sample", "code": "Canceled"}
     before = server.metric("probserve_errors_total", **labels)
-    with contextlib.closing(client.stream_sample("wide-lm", n=50_000, max_tokens=2)) as tokens:
+    with contextlib.closing(client.stream_sample("wide-lm", n=100_000, max_tokens=1)) as tokens:
         next(tokens)
     wait_for(lambda: server.metric("probserve_errors_total", **labels) == before + 1)
 
@@ -73,7 +73,7 @@ def test_a_full_queue_shows_its_depth_and_counts_what_it_sheds(server, client):
     shed = read("shed_calls_total")
     with contextlib.ExitStack() as streams:
         for _ in range(5):
-            tokens = client.stream_sample("wide-lm", n=100_000, max_tokens=1)
+            tokens = client.stream_sample("wide-lm", n=50_000, max_tokens=2)
             next(streams.enter_context(contextlib.closing(tokens)))
         for length in (1, 100_001):  # The second is refused for its size, which is not shedding.
             with pytest.raises(Error):

@@ -1,5 +1,6 @@
 """A Transformer's cache, windows and limits, in process, against a float64 NumPy model."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,11 @@ from numpy.testing import assert_allclose
 
 from probserve import Error
 from probserve_server import load
+from probserve_server.bundle.reading import Bundle
+from probserve_server.compute.devices import Device
 from probserve_server.compute.xla import compilations
+from probserve_server.models.calls import SCORE, Call, TokenIds
+from probserve_server.models.kinds import load_model
 from probserve_server.models.lm.transformer import decoder
 from probserve_server.models.lm.transformer.network import Network
 from tests.support import cases
@@ -174,6 +179,21 @@ def test_a_window_slides_over_long_text(roomy, given, stride):
     assert result.token_ids[0].tolist() == [*row, END]
     places = range(given, len(sequence) - 1)
     assert_allclose(result.token_log_probs[0], [wanted[p] for p in places], rtol=0, atol=1e-4)
+
+
+def test_a_job_copies_no_shared_context_and_no_neighbour_s_alternatives():
+    model = load_model(Bundle(cases.ROOT / "tests/released/format-2/qwen3/1"), Device("cpu", 0, 1))
+    rows, given = TokenIds([[6]] * 10_000 + [[7] * 20]), TokenIds([[5] * 250])
+    many = Call("", SCORE, rows, given, {"end": [False], "stride": 128})
+    wide = Call("", SCORE, TokenIds([[8]]), options={"top_logprobs": 256})
+    tracemalloc.start()
+    jobs = [model.prepare(many), model.prepare(wide)]
+    jobs[0].runner.step(jobs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    model.graph.close()
+    assert all(job.outputs for job in jobs)
+    assert peak < sum(model.estimate(call, 100_000).state_bytes for call in (many, wide))
 
 
 @pytest.mark.parametrize(

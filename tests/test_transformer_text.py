@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 
 from probserve import Error
 from tests.support import cases
+from tests.support.http import HttpClient
 
 both = pytest.mark.parametrize("name", ["gpt2", "llama"])
 
@@ -45,7 +46,8 @@ def test_a_value_whose_token_spans_the_join_is_encoded_apart(client, name):
     given = encode(name, "The riv")
     assert encode(name, "The river")[: len(given)] != given
     by_text = client.score(name, ["er", " was"], "The riv", end=False)
-    assert by_text.token_ids[0].tolist() == encode(name, "er")
+    assert [continuation(name, "The riv", ids) for ids in by_text.token_ids] == ["er", " was"]
+    assert_allclose(client.score(name, "er", [given], end=False).log_prob, by_text.log_prob[0])
     by_ids = client.score(name, [row.tolist() for row in by_text.token_ids], [given], end=False)
     assert_allclose(by_text.log_prob, by_ids.log_prob, atol=1e-4)
 
@@ -77,9 +79,10 @@ def test_tokens_join_to_the_text_and_a_character_goes_to_the_token_that_ends_it(
 
 @both
 def test_streamed_text_is_the_library_s_even_for_bytes_that_are_no_text(client, name):
-    call = {"given": "The house was", "n": 60, "max_tokens": 14, "seed": 3, "temperature": 2}
+    call = {"given": "The house was", "n": 150, "max_tokens": 14, "seed": 3, "temperature": 4}
     whole, tokens = client.sample(name, **call), list(client.stream_sample(name, **call))
     assert any(ord(c) > 127 and c != "\ufffd" for text in whole.values for c in text)
+    assert any(text.endswith("\ufffd") for text in np.array(whole.values, object)[whole.finished])
     assert any(text.startswith(" ") for text in whole.values)
     for row, (text, ids) in enumerate(zip(whole.values, whole.token_ids, strict=True)):
         own = [token for token in tokens if token.row == row]
@@ -125,6 +128,12 @@ def test_many_rows_are_tokenised_over_several_steps_and_counted_as_one_request(c
     assert counted() == before + 1
     assert ["".join(row) for row in result.tokens] == [f" {text}" for text in texts]
     assert_allclose(result.log_prob, np.resize(result.log_prob[:7], 900), atol=1e-4)
+
+
+@pytest.mark.parametrize("given", ["a" + " " * 20_000, "the cat " * 2500], ids=["spaces", "words"])
+def test_one_given_counts_for_each_value_that_it_is_tokenised_with(server, given):
+    with pytest.raises(Error, match="--max-call-rows"):
+        HttpClient(server).score("gpt2", ["b"] * 2500, given)
 
 
 @pytest.mark.parametrize(

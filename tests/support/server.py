@@ -18,6 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from probserve_server.cli.main import main
 
+XLA_CACHE_FLAGS = "TF_XLA_FLAGS"
+
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _FREE_PORTS = ("--port", "0", "--http-port", "0", "--ops-port", "0")
 
@@ -84,7 +86,8 @@ class Server:
         inherited = {
             k: v
             for k, v in os.environ.items()
-            if not k.startswith(("TF_", "GRPC_", "PROBSERVE_", "AWS_", "OTEL_"))
+            if k == XLA_CACHE_FLAGS
+            or not k.startswith(("TF_", "GRPC_", "PROBSERVE_", "AWS_", "OTEL_"))
         }
         with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(

@@ -50,12 +50,15 @@ class OutputLayer:
         self._build_warming(graph)
 
     def score(self, hidden: Array, rows: Array, words: Array, top: int) -> Outputs:
-        """For each word, after hidden[rows[i]]: `log_prob`, `is_greedy` and any `TOP_RESULTS`."""
+        """For each word, after hidden[rows[i]]: `log_prob` and `is_greedy`.
+
+        Any `TOP_RESULTS` are by row, and come with each word's `row`. A batch may have very many
+        words after a few rows, most of them from calls that want no alternatives.
+        """
         feeds = _columns(self._score_sizes.pad(hidden)), rows, words
         if not top:
             return (self._score_few if len(hidden) <= FEW_ROWS else self._score_many)(*feeds)
-        scores = self._score_with_top(*feeds, np.array(top, np.int32))
-        return scores | {name: scores[name][rows] for name in TOP_RESULTS}
+        return self._score_with_top(*feeds, np.array(top, np.int32)) | {"row": rows}
 
     def draw(self, hidden: Array, keys: Array, params: Array, top: int) -> Outputs:
         """What `Sampler.choose` gives. Results may have extra rows."""

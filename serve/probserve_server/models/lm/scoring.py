@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -81,15 +82,16 @@ class ScoreJob(Job):
         most = _FIRST_CLAIM if runner.decoder.cache_tokens else runner.max_batch_size
         self.step_size = max(1, min(self.size, most))
         self.tree = PrefixTree(runner.decoder.start)
-        self._scores: Outputs = {}
+        self._planned = False
 
     def new_rows(self) -> list[list[int]]:
         """The call's text before its first step, and nothing after."""
-        return [] if self._scores else self._contexts + self._targets
+        return [] if self._planned else self._contexts + self._targets
 
     def plan(self) -> bool:
         """Builds the tree on the first step, off the event loop. True if nodes are left to read."""
-        if not self._scores:
+        if not self._planned:
+            self._planned = True
             nodes = np.fromiter(itertools.chain.from_iterable(self._grow_tree()), np.int64)
             self._by_node = np.argsort(nodes)
             self._nodes = nodes[self._by_node]
@@ -108,7 +110,8 @@ class ScoreJob(Job):
 
     def accept(self, tokens: Array, scores: Outputs, own: slice) -> None:
         for name, array in self._scores.items():
-            array[tokens] = scores[name][own, : self.top] if array.ndim > 1 else scores[name][own]
+            is_top = name in TOP_RESULTS
+            array[tokens] = scores[name][(scores["row"][own], slice(self.top)) if is_top else own]
 
     def settle(self) -> None:
         self.step_size = min(self.tree.unread, self.runner.max_batch_size)
@@ -131,29 +134,29 @@ class ScoreJob(Job):
 
     def _grow_tree(self) -> list[list[int]]:
         """For each row, or each window of one, the node that each of its scored tokens follows."""
-        contexts, targets = self._windows() if self._stride else (self._contexts, self._targets)
-        root = START
-        if len(contexts) == 1 and len(self._ids):
-            root = self.tree.add(START, contexts[0])[-1]
-            contexts = [[]] * len(targets)
-        nodes: list[list[int]] = [[] for _ in targets]
-        reads = [(contexts[row] + target[:-1], row) for row, target in enumerate(targets) if target]
-        for tokens, row in sorted(reads):
-            nodes[row] = self.tree.add(root, tokens)[-len(targets[row]) :]
+        reads = list(self._reads())
+        nodes: list[list[int]] = [[] for _ in reads]
+        for index in sorted(range(len(reads)), key=reads.__getitem__):
+            root, tokens, scored = reads[index]
+            nodes[index] = self.tree.add(root, tokens)[-scored:]
         return nodes
 
-    def _windows(self) -> tuple[list[list[int]], list[list[int]]]:
-        """The contexts and targets of all rows' windows, in order."""
-        size = self.runner.decoder.context or 0
-        if max(map(len, self._contexts)) + self._lengths.max() - 1 <= size:
-            return self._contexts, self._targets
-        contexts, targets = [], []
+    def _reads(self) -> Iterator[tuple[int, list[int], int]]:
+        """In the order of the scored tokens: a node, what is read after it, and how many it scores.
+
+        A context that serves all rows is added to the tree here, so that no row copies it.
+        """
+        size, first = self.runner.decoder.context or sys.maxsize, self._contexts[0]
+        is_shared = len(self._contexts) == 1 and len(first) <= size and len(self._ids)
+        root = self.tree.add(START, first)[-1] if is_shared else START
         for context, target in zip(itertools.cycle(self._contexts), self._targets):
-            sequence = context + target
-            for begin, first, stop in windows(len(context), len(sequence), size, self._stride):
-                contexts.append(sequence[begin:first])
-                targets.append(sequence[first:stop])
-        return contexts, targets
+            given = len(context)
+            for window in windows(given, given + len(target), size, self._stride or size):
+                own = target[max(0, window.begin - given) : window.stop - given - 1]
+                if is_shared and not window.begin:
+                    yield root, own, window.stop - window.first
+                else:
+                    yield START, context[window.begin :] + own, window.stop - window.first
 
     def _results(self) -> Outputs:
         tokenizer, scores = self.runner.tokenizer, self._scores | {"token": self._ids}

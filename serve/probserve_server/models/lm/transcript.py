@@ -20,9 +20,9 @@ class Transcript:
     def add(self, token: int, is_last: bool) -> list[str]:
         """The texts that are now certain, in order. When the draw ends, that is all of them."""
         separator = self._tokenizer.separator
-        if token == self._tokenizer.end:
-            return self._held + self._speller.unsettled() + self._tokenizer.names([token])
         self._held += self._speller.add(token)
+        if token == self._tokenizer.end:
+            return self._held
         texts = self._held + self._speller.unsettled()
         if (cut := cut_at_stop(texts, self._stops, separator, self._lead)) is not None:
             self.stopped = True

@@ -6,18 +6,19 @@ exact cost.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from probserve_server.models import inputs
 from probserve_server.models.base import Cost, Job, Runner
 from probserve_server.models.calls import Call, Texts, TokenIds
 from probserve_server.models.lm.rows import EncodedTexts, as_rows
-from probserve_server.models.lm.tokenizer import Tokenizer
+from probserve_server.models.lm.transformer.tokenizer import Subwords
 
 _STEP_CHARACTERS = 1 << 16
 
-# Text counts as a token for this many characters at least, so that far too much is refused unread.
-_CHARACTERS_PER_TOKEN = 16
+# So that far too much text is refused unread, it counts as a token for this many characters. A
+# `given` that is tokenised again before each value is not read again, and so counts for less.
+_CHARACTERS_PER_TOKEN, _REPEATED_CHARACTERS_PER_TOKEN = 16, 64
 
 # For each byte of text: its ids as Python objects, and what the library takes while it works.
 _ID_BYTES = 48
@@ -34,18 +35,20 @@ class EncodeRunner(Runner):
     """The operations that a core could have done in a character's time."""
     is_preliminary = True
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Subwords) -> None:
         self.tokenizer = tokenizer
 
     def estimate(self, call: Call) -> Cost:
         fields = [rows for rows in (call.values, call.given) if isinstance(rows, Texts)]
-        characters = sum(sum(map(len, rows)) for rows in fields)
+        stems, spaces = _repeated(call)
+        characters = _characters(call) + spaces
+        tokens = characters // _CHARACTERS_PER_TOKEN + stems // _REPEATED_CHARACTERS_PER_TOKEN
+        size = max(call.size + 3 * spaces, characters)
         longest = sum(max(map(len, rows), default=0) for rows in fields)
-        size = max(call.size, characters)
-        at_once = min(size, 4 * (longest + _STEP_CHARACTERS))
+        at_once = min(size + 4 * stems, 4 * (longest + _STEP_CHARACTERS))
         return Cost(
-            rows=max(characters // _CHARACTERS_PER_TOKEN, *map(len, fields)),
-            flops=characters * self.flops,
+            rows=max(tokens, *map(len, fields)),
+            flops=(characters + stems) * self.flops,
             state_bytes=_ID_BYTES * size + _WORKING_BYTES * at_once,
             answer_bytes=0,
         )
@@ -56,68 +59,105 @@ class EncodeRunner(Runner):
 
 
 class EncodeJob(Job):
+    """Its generators yield between steps."""
+
     runner: EncodeRunner
 
     def __init__(self, runner: EncodeRunner, call: Call) -> None:
         self.runner = runner
-        self._encode = runner.tokenizer.encode
+        self._tokenizer = runner.tokenizer
         given = Texts() if call.given is None else as_rows("given", call.given)
         values = Texts() if call.values is None else as_rows("values", call.values)
         if len(given) and len(values):
             inputs.require_rows("given", len(given), "values", len(values))
-        lengths = [
-            sum(map(len, rows)) if isinstance(rows, Texts) else 0 for rows in (given, values)
-        ]
-        self.size = lengths[1] + lengths[0] * (max(1, len(values)) if len(given) == 1 else 1)
+        self.size = _characters(call) + sum(_repeated(call))
         self.step_size = max(1, min(self.size, _STEP_CHARACTERS))
-        self._work = self._encode_call(dataclasses.replace(call))
+        self._work = self._encode_call(call)
 
     def advance(self) -> None:
         next(self._work, None)
 
     def _encode_call(self, call: Call) -> Iterator[None]:
-        """Yields between steps."""
         given, values = call.given, call.values
-        if isinstance(given, Texts):
-            is_joined = isinstance(values, Texts)
-            call.given = contexts = TokenIds()
-            stems = [text.rstrip() for text in given] if is_joined else given
-            yield from self._encode_all(stems, contexts)
-        if isinstance(values, Texts):
-            call.values = encoded = EncodedTexts()
-            if isinstance(given, Texts):
-                repeats = len(values) // len(given)
-                spaces = [text[len(stem) :] for text, stem in zip(given, stems, strict=True)]
-                values = Texts(map(str.__add__, spaces * repeats, values))
-                yield from self._encode_after(stems * repeats, contexts * repeats, values, encoded)
-            else:
-                yield from self._encode_all(values, encoded)
-            encoded.sizes = [len(text.encode()) for text in values]
-        self.sequel = call
+        contexts, encoded = TokenIds(), EncodedTexts()
+        if isinstance(given, Texts) and isinstance(values, Texts):
+            yield from self._encode_pairs(given, values, contexts, encoded)
+        elif isinstance(given, Texts):
+            yield from self._encode_alone(given, contexts)
+        elif isinstance(values, Texts):
+            rows = [[]] if given is None else as_rows("given", given)
+            goes_on = [list(ids[:2]) not in ([], [self._tokenizer.start]) for ids in rows]
+            yield from self._encode_after_ids(goes_on * (len(values) // len(rows)), values, encoded)
+        self.sequel = dataclasses.replace(
+            call, given=contexts or call.given, values=encoded or call.values
+        )
 
-    def _encode_all(self, texts: Sequence[str], ids: list[list[int]]) -> Iterator[None]:
-        for span in _steps(list(map(len, texts))):
-            ids += self._encode(texts[span])
-            if span.stop < len(texts):
-                yield
+    def _encode_alone(self, texts: list[str], ids: TokenIds) -> Iterator[None]:
+        return _in_steps(
+            lambda span: self._tokenizer.encode(texts[span]), list(map(len, texts)), ids
+        )
 
-    def _encode_after(
-        self, stems: list[str], contexts: list[list[int]], values: list[str], ids: list[list[int]]
+    def _encode_pairs(
+        self, given: Texts, values: Texts, contexts: TokenIds, encoded: EncodedTexts
     ) -> Iterator[None]:
-        """A value's tokens are those that follow its stem's own, unless a token spans the join."""
-        for span in _steps([len(a) + len(b) for a, b in zip(stems, values, strict=True)]):
-            wholes = self._encode(list(map(str.__add__, stems[span], values[span])))
-            for whole, own, value in zip(wholes, contexts[span], values[span], strict=True):
-                ids += [whole[len(own) :]] if whole[: len(own)] == own else self._encode([value])
-            if span.stop < len(values):
-                yield
+        """A value's tokens are those after `given`'s own, unless a token spans the join."""
+        encode, repeats = self._tokenizer.encode, len(values) // len(given)
+        stems = [text.rstrip() for text in given]
+        yield from self._encode_alone(stems, contexts)
+        spaces = [text[len(stem) :] for text, stem in zip(given, stems, strict=True)]
+        texts = list(map(str.__add__, spaces * repeats, values))
+        befores, owns = stems * repeats, contexts * repeats
+
+        def encode_span(span: slice) -> list[list[int]]:
+            wholes = encode(list(map(str.__add__, befores[span], texts[span])))
+            return [
+                whole[len(own) :] if whole[: len(own)] == own else self._tokenizer.encode_rest(text)
+                for whole, own, text in zip(wholes, owns[span], texts[span], strict=True)
+            ]
+
+        lengths = [len(before) + len(text) for before, text in zip(befores, texts, strict=True)]
+        yield from _in_steps(encode_span, lengths, encoded)
+        encoded.sizes = [len(text.encode()) for text in texts]
+
+    def _encode_after_ids(
+        self, goes_on: list[bool], values: Texts, encoded: EncodedTexts
+    ) -> Iterator[None]:
+        """`goes_on` says of each value whether there are tokens before it."""
+        tokenizer = self._tokenizer
+
+        def encode_span(span: slice) -> list[list[int]]:
+            if not any(goes_on[span]):
+                return tokenizer.encode(values[span])
+            rows = zip(values[span], goes_on[span], strict=True)
+            return [
+                tokenizer.encode_rest(t) if rest else tokenizer.encode([t])[0] for t, rest in rows
+            ]
+
+        yield from _in_steps(encode_span, list(map(len, values)), encoded)
+        encoded.sizes = [len(text.encode()) for text in values]
 
 
-def _steps(lengths: list[int]) -> Iterator[slice]:
-    """Runs of rows that fill a step. Every row counts for something, so that runs stay short."""
+def _in_steps(
+    encode: Callable[[slice], list[list[int]]], lengths: list[int], ids: list[list[int]]
+) -> Iterator[None]:
+    """Adds all rows to `ids`. Every row counts for something, so that a step stays short."""
     start = total = 0
     for row, length in enumerate(lengths, 1):
         total += length + 16
-        if total >= _STEP_CHARACTERS or row == len(lengths):
-            yield slice(start, row)
+        if total >= _STEP_CHARACTERS:
+            ids += encode(slice(start, row))
             start, total = row, 0
+            yield
+    ids += encode(slice(start, None))
+
+
+def _characters(call: Call) -> int:
+    return sum(sum(map(len, rows)) for rows in (call.values, call.given) if isinstance(rows, Texts))
+
+
+def _repeated(call: Call) -> tuple[int, int]:
+    """The characters of one `given` for all values: before its trailing whitespace, and of that."""
+    if isinstance(call.given, Texts) and isinstance(call.values, Texts) and len(call.given) == 1:
+        stem, rows = len(call.given[0].rstrip()), len(call.values)
+        return stem * rows, (len(call.given[0]) - stem) * rows
+    return 0, 0

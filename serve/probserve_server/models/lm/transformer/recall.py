@@ -29,9 +29,12 @@ def recall(prefixes: Array, words: Array, top: int, score: Callable[[Array], Out
     missing = np.flatnonzero((scores["word"] != words) | (scores["top"] < top))
     if len(missing):
         scores["word"][missing], scores["top"][missing] = words[missing], top
-        for name, values in score(missing).items():
-            scores[name][missing] = values.ravel()
+        found = score(missing)
+        for name in found.keys() - {"row"}:
+            scores[name][missing] = (
+                found[name][found["row"], 0] if name in TOP_RESULTS else found[name]
+            )
         for prefix, own in zip(prefixes[missing], scores[missing].tolist(), strict=True):
             prefix.score = own
-    tops = {name: scores[name][:, None] for name in TOP_RESULTS if top}
+    tops = {name: scores[name][:, None] for name in TOP_RESULTS} | {"row": np.arange(len(words))}
     return {"log_prob": scores["log_prob"], "is_greedy": scores["is_greedy"], **tops}

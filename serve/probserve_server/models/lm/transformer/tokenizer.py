@@ -11,6 +11,8 @@ from probserve_server.models.lm.transformer.spec import TOKENIZER, TransformerSp
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-Fa-f]{2}>")
+_LEAD = "\x01"
+"""Stands for the text before a text. It is too rare to be merged with what follows."""
 
 # Spelling decodes a run of unsettled tokens again for each new one, so runs are cut short: where a
 # character ends, and in the end even among bytes that are no text.
@@ -40,11 +42,21 @@ class Subwords(Tokenizer):
         self._anchor = [self.start]
         self._anchor_length = len(self.decode(self._anchor, is_first=True))
         self._names: dict[int, str] = {}
+        (self._lead,) = self.encode([_LEAD])
+        self._adds_space = self.decode(self._lead, is_first=False).startswith(" ")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Other threads run meanwhile."""
         encodings = self._library.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def encode_rest(self, text: str) -> list[int]:
+        """For text that goes on from other tokens: without any space that is put before a text."""
+        if self._adds_space:
+            (ids,) = self.encode([_LEAD + text])
+            if ids[: len(self._lead)] == self._lead:
+                return ids[len(self._lead) :]
+        return self.encode([text])[0]
 
     def decode(self, ids: list[int], is_first: bool) -> str:
         """`is_first` is whether they begin a text."""
@@ -74,16 +86,14 @@ class _SubwordSpeller(Speller):
 
     def add(self, token: int) -> list[str]:
         tokenizer = self._tokenizer
+        if token == tokenizer.end:
+            return self._settle() + tokenizer.names([token])
         # The library passes over an id without a token, so the bytes around it are one run.
         is_open = token in tokenizer.byte_tokens or not tokenizer.names([token])[0]
         self._run.append(token)
         self._texts.append(text := tokenizer.decode(self._run, self._is_first))
         longest = _LONGEST_RUN if text.endswith(_INCOMPLETE) else _LONG_RUN if is_open else 0
-        if len(self._run) < longest:
-            return []
-        settled = self.unsettled()
-        self._run, self._texts, self._is_first = [], [], False
-        return settled
+        return [] if len(self._run) < longest else self._settle()
 
     def unsettled(self) -> list[str]:
         if len(self._texts) < 2:
@@ -95,3 +105,8 @@ class _SubwordSpeller(Speller):
             pieces.append(whole[start:stop])
             start = stop
         return [*pieces, whole[start:]]
+
+    def _settle(self) -> list[str]:
+        settled = self.unsettled()
+        self._run, self._texts, self._is_first = [], [], False
+        return settled
