@@ -16,7 +16,7 @@ from benchmarks.processes import ROOT, SERVER_CORE, WORK, environment, pinned, s
 LLAMA_SERVER = WORK / "llama.cpp/bin/llama-server"
 
 _PYTHON, _PEERS = WORK / "lm/bin/python", ROOT / "benchmarks/peers"
-_OFFLINE = {"HF_HUB_OFFLINE": 1, "HF_HUB_DISABLE_TELEMETRY": 1, "TRANSFORMERS_VERBOSITY": "error"}
+_OFFLINE = {"HF_HUB_OFFLINE": 1, "HF_HUB_DISABLE_TELEMETRY": 1, "HF_HUB_DISABLE_PROGRESS_BARS": 1}
 _LLAMA_PORT = 50091
 
 Task = dict[str, Any]

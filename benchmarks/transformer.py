@@ -24,7 +24,7 @@ from benchmarks.report import Row
 from probserve_server.engine.limits import Limits
 
 _GB = 1e9
-_TASKS_A_ROUND = 3
+_TASKS_A_ROUND = 2
 _STREAMS = 16
 _PEERS = ("CTranslate2", "transformers", "llama.cpp")
 _rng = np.random.default_rng(4)

@@ -85,7 +85,7 @@ class EncodeJob(Job):
         elif isinstance(given, Texts):
             yield from self._encode_alone(given, contexts)
         elif isinstance(values, Texts):
-            rows = [[]] if given is None else as_rows("given", given)
+            rows = TokenIds([[]]) if given is None else as_rows("given", given)
             goes_on = [list(ids[:2]) not in ([], [self._tokenizer.start]) for ids in rows]
             yield from self._encode_after_ids(goes_on * (len(values) // len(rows)), values, encoded)
         self.sequel = dataclasses.replace(
