@@ -39,7 +39,8 @@ def write_small_models(folder: Path) -> None:
     from probserve_server.bundle.manifest import Provenance
     from probserve_server.bundle.writing import Draft, publish
     from probserve_server.importers.mixture.importing import import_mixture
-    from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
+    from probserve_server.models.policy.heads.specs import CategoricalSpec
+    from probserve_server.models.policy.spec import PolicySpec
 
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / "policy.npz", **policy_weights())

@@ -31,7 +31,7 @@ class InvalidField(InvalidInput):
     """The same, in one field. If a row is at fault, `problem` names it too."""
 
     def __init__(self, field: str, problem: str, row: int | None = None) -> None:
-        field = field[:130]
+        field, self.problem, self.row = field[:130], problem, row
         super().__init__(f"{field}: {problem}", field=field, row=None if row is None else int(row))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.writing import Draft, publish
-from probserve_server.models.policy.spec import GaussianSpec, PolicySpec
+from probserve_server.models.policy.heads.specs import GaussianSpec
+from probserve_server.models.policy.spec import PolicySpec
 
 OBSERVATION = np.zeros(2)
 

@@ -94,9 +94,13 @@ class _RowFacts(_Result):
     component: Array | None = None
     """Mixture: the likeliest component (-1 if the row is impossible), or the one drawn from."""
     entropy: Array | None = None
-    """Policy: the entropy of the action distribution."""
+    """Policy, unless it is squashed or deterministic: the entropy of the action distribution."""
     state_value: Array | None = None
     """Policy with a critic: the value of the observation."""
+    q_values: Array | None = field(default=None, kw_only=True)
+    """Q-network: each action's value. Score with critics of actions: each one's for the action."""
+    state: Array | None = field(default=None, kw_only=True)
+    """Recurrent policy: what to pass as `state` at the next step, float32 [rows, width]."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,8 @@ from probserve_server.bundle.layout import MANIFEST, NAME_PATTERN
 from probserve_server.errors import FileError
 
 Format = Literal[1, 2]
-"""2 added Transformers. A bundle states the lowest that can hold it, so older servers read it."""
+"""2 added Transformers, and policies beyond a plain MLP. A bundle states the lowest that can hold
+it, so older servers read it."""
 FORMAT = 2
 MAX_MANIFEST_BYTES = 16 << 20
 

@@ -10,16 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call, Outputs
+from probserve_server.models.calls import (
+    RESPONSIBILITIES,
+    SAMPLE,
+    SCORE,
+    Array,
+    Call,
+    Columns,
+    Outputs,
+)
 
 # Calls wait to be merged before they are admitted, so these two bound what they hold meanwhile.
 MAX_CALLS = 1024
 _MAX_CALL_BYTES = 8 << 10
 
+_ROW_OPTIONS = ("mask", "state")
 # With any other option, a call's row of input is not simply its row of output.
 _OPTIONS = {
-    SCORE: frozenset[str](),
-    SAMPLE: frozenset({"seed", "temperature", "greedy"}),
+    SCORE: frozenset(_ROW_OPTIONS),
+    SAMPLE: frozenset({"seed", "temperature", "greedy", *_ROW_OPTIONS}),
     RESPONSIBILITIES: frozenset({"impute"}),
 }
 
@@ -38,20 +47,26 @@ def group_key(call: Call) -> Hashable | None:
     if not _OPTIONS[call.method].issuperset(options):
         return None
     shared = (options.get("temperature"), options.get("greedy"), options.get("impute"))
-    return call.model, call.method, values, given, shared
+    by_row = [name in options and _row_form(options[name]) for name in _ROW_OPTIONS]
+    return None if None in by_row else (call.model, call.method, values, given, shared, *by_row)
 
 
 def merge(calls: Sequence[Call]) -> Call:
     """Calls of one key as one. If the model reads any of them as several rows, it refuses this."""
     first = calls[0]
     size = sum([call.size for call in calls])
-    merged = Call(first.model, first.method, options=first.options, size=size)
+    merged = Call(first.model, first.method, size=size, merged=len(calls))
     if first.values is not None:
-        merged.values = _matrix([call.values for call in calls])
+        merged.values = _joined([call.values for call in calls])
     if first.given is not None:
-        merged.given = _matrix([call.given for call in calls])
+        merged.given = _joined([call.given for call in calls])
+    merged.options = first.options | {
+        name: _joined([call.options[name] for call in calls])
+        for name in _ROW_OPTIONS
+        if name in first.options
+    }
     if first.method == SAMPLE:
-        merged.options = first.options | {"seed": _seeds(calls)}
+        merged.options["seed"] = _seeds(calls)
     return merged
 
 
@@ -67,13 +82,30 @@ def results_of(outputs: Outputs, row: int) -> Outputs:
 
 
 def _row_form(rows: Any) -> Hashable | None:
-    if type(rows) is np.ndarray and (rows.ndim == 1 or (rows.ndim == 2 and len(rows) == 1)):
+    """A tensor of several axes may be one row too, which only the model can tell."""
+    if type(rows) is np.ndarray:
         return rows.dtype, rows.shape
+    if type(rows) is Columns and all(type(cells) is np.ndarray for _, cells in rows.cells):
+        return rows.ordered, *[(name, _row_form(cells)) for name, cells in rows.cells]
     return None
 
 
-def _matrix(rows: list[Any]) -> Array:
-    return np.concatenate(rows).reshape(len(rows), -1)
+def _joined(rows: list[Any]) -> Array | Columns:
+    first = rows[0]
+    if type(first) is not Columns:
+        return _stacked(
+            rows, first.shape[1:] if first.ndim > 1 and len(first) == 1 else first.shape
+        )
+    columns: list[tuple[str, Any]] = []
+    for place, (name, _) in enumerate(first.cells):
+        cells = [own.cells[place][1] for own in rows]
+        shape = cells[0].shape[1:] if len(cells[0]) == 1 else cells[0].shape
+        columns.append((name, _stacked(cells, shape)))
+    return Columns(columns, first.ordered)
+
+
+def _stacked(rows: list[Array], shape: tuple[int, ...]) -> Array:
+    return np.concatenate(rows).reshape(len(rows), *shape)
 
 
 def _seeds(calls: Sequence[Call]) -> Array:

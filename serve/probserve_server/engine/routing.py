@@ -51,9 +51,8 @@ def _find_table(catalog: Catalog, field: str, wanted: TableRows) -> tuple[Featur
 
 def _check_method(name: str, model: Model, call: Call) -> None:
     if call.method not in model.options:
-        raise Unsupported(
-            f"model {name!r} has no method {call.method}; it has {' and '.join(model.options)}"
-        )
+        cause = model.lacks.get(call.method, f"it has {' and '.join(model.options)}")
+        raise Unsupported(f"model {name!r} has no method {call.method}; {cause}")
     if call.stream and not model.streams:
         raise Unsupported(f"model {name!r} cannot stream its samples; use Sample")
     allowed = model.options[call.method]

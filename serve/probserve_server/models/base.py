@@ -58,12 +58,16 @@ class ColumnShape:
 
 @dataclass(frozen=True)
 class RowShape:
-    """One row of `values` or `given`. `form` is "text", "numbers" or "category"."""
+    """One row of `values` or `given`. The message of the same name describes the fields."""
 
     form: str
     width: int = 0
     choices: int = 0
     columns: tuple[ColumnShape, ...] = ()
+    shape: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
+    name: str = ""
+    parts: tuple["RowShape", ...] = ()
 
 
 class Spec(Record, ABC):
@@ -150,6 +154,10 @@ class Model(ABC):
     """The methods that it has, each with the options that it takes."""
     results: Mapping[str, Mapping[str, Result]]
     """For each method, every result by row that it can give, whatever the options."""
+    lacks: Mapping[str, str] = {}
+    """Why it has not got a method that others of its kind have."""
+    row_options: Mapping[str, Result] = {}
+    """The options that are tensors, with a row for each row of a call or one for all."""
     needs_given = False
     """Whether every call must have `given`."""
     unit = "rows"

@@ -57,10 +57,7 @@ Outputs: TypeAlias = dict[str, Any]
 
 @dataclass(slots=True)
 class Call:
-    """What is asked of a model. `options` holds only those that the caller set.
-
-    When the engine has merged one-row calls into this one, `seed` is an array over the rows.
-    """
+    """What is asked of a model. `options` holds only those that the caller set."""
 
     model: str
     method: str
@@ -76,6 +73,9 @@ class Call:
     as_prompt: bool = False
     """For a language model: its text is a prompt, whose ids may include the start token. Score
     reads `values` as it would `given`, and gives NaN for a first token that follows nothing."""
+    merged: int = 0
+    """How many one-row calls the engine has merged into this one. `seed` is then an array. A model
+    must refuse it unless it reads exactly that many rows."""
 
 
 def object_bytes(payload: Payload | None) -> int:

@@ -1,5 +1,6 @@
 """Checks that every kind makes on a call. Messages name the field, the row and what came."""
 
+import math
 from typing import NoReturn
 
 import numpy as np
@@ -24,6 +25,19 @@ def measure(field: str, payload: Payload | None, width: int) -> tuple[int, int]:
     else:
         rows = len(payload) if isinstance(payload, TokenIds) else 0
     return rows, 8 * rows * width
+
+
+def flattened(field: str, payload: Payload | None, shape: tuple[int, ...]) -> Payload | None:
+    """One row of several axes, or rows of them, as [rows, width]. Flat rows stay as they are."""
+    if not isinstance(payload, np.ndarray):
+        return payload
+    width = math.prod(shape)
+    if shape in (payload.shape, payload.shape[1:]):
+        return payload.reshape(-1, width)
+    if payload.size and payload.shape not in ((width,), (len(payload), width)):
+        expected = f"expected {list(shape)}, rows of that shape, or flat rows of {width} numbers"
+        raise InvalidField(field, f"got shape {list(payload.shape)}; {expected}")
+    return payload
 
 
 def _as_rows(field: str, array: Array, width: int) -> Array:
@@ -59,6 +73,23 @@ def finite_matrix(field: str, payload: Payload | None, width: int) -> Array:
     cells = matrix(field, payload, width)
     require(field, cells, np.isfinite(cells), "a finite number")
     return cells
+
+
+def codes(field: str, payload: Payload | None, counts: tuple[int, ...], noun: str) -> Array:
+    """int64 [rows, len(counts)], each from 0 to below its column's count."""
+    cells = matrix(field, payload, len(counts))
+    good = is_code(cells, counts[0] if len(counts) == 1 else np.array(counts))
+    if np.count_nonzero(good) != good.size:
+        require(field, cells, good, f"{noun} from 0 to {counts[np.argwhere(~good)[0, 1]] - 1}")
+    return cells.astype(np.int64)
+
+
+def flags(field: str, payload: Payload | None, width: int) -> Array:
+    """bool [rows, width]."""
+    cells = matrix(field, payload, width)
+    is_true: Array = cells == 1
+    require(field, cells, is_true | (cells == 0), "true or false (1 or 0)")
+    return is_true
 
 
 def is_code(cells: Array, count: int | Array) -> Array:

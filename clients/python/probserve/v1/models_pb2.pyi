@@ -18,18 +18,26 @@ VERSION_STATE_SERVING: VersionState
 VERSION_STATE_FAILED: VersionState
 
 class RowShape(_message.Message):
-    __slots__ = ("form", "width", "choices", "columns", "subwords")
+    __slots__ = ("form", "width", "choices", "columns", "subwords", "shape", "counts", "name", "parts")
     FORM_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     SUBWORDS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
     form: str
     width: int
     choices: int
     columns: _containers.RepeatedCompositeFieldContainer[ColumnShape]
     subwords: bool
-    def __init__(self, form: _Optional[str] = ..., width: _Optional[int] = ..., choices: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnShape, _Mapping]]] = ..., subwords: bool = ...) -> None: ...
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    name: str
+    parts: _containers.RepeatedCompositeFieldContainer[RowShape]
+    def __init__(self, form: _Optional[str] = ..., width: _Optional[int] = ..., choices: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnShape, _Mapping]]] = ..., subwords: bool = ..., shape: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[RowShape, _Mapping]]] = ...) -> None: ...
 
 class ColumnShape(_message.Message):
     __slots__ = ("name", "categories", "labels")
@@ -60,7 +68,7 @@ class Provenance(_message.Message):
     def __init__(self, source: _Optional[str] = ..., format: _Optional[str] = ..., step: _Optional[int] = ..., weights: _Optional[str] = ..., averaged: _Optional[_Iterable[str]] = ..., created: _Optional[str] = ..., averaged_steps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelVersion(_message.Message):
-    __slots__ = ("version", "state", "error", "kind", "summary", "methods", "values", "given", "provenance", "device", "labels", "table")
+    __slots__ = ("version", "state", "error", "kind", "summary", "methods", "values", "given", "provenance", "device", "labels", "table", "state_width")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +81,7 @@ class ModelVersion(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    STATE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     version: int
     state: VersionState
     error: str
@@ -85,7 +94,8 @@ class ModelVersion(_message.Message):
     device: str
     labels: _containers.RepeatedScalarFieldContainer[str]
     table: TableContents
-    def __init__(self, version: _Optional[int] = ..., state: _Optional[_Union[VersionState, str]] = ..., error: _Optional[str] = ..., kind: _Optional[str] = ..., summary: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., values: _Optional[_Union[RowShape, _Mapping]] = ..., given: _Optional[_Union[RowShape, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., device: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[TableContents, _Mapping]] = ...) -> None: ...
+    state_width: int
+    def __init__(self, version: _Optional[int] = ..., state: _Optional[_Union[VersionState, str]] = ..., error: _Optional[str] = ..., kind: _Optional[str] = ..., summary: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., values: _Optional[_Union[RowShape, _Mapping]] = ..., given: _Optional[_Union[RowShape, _Mapping]] = ..., provenance: _Optional[_Union[Provenance, _Mapping]] = ..., device: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[TableContents, _Mapping]] = ..., state_width: _Optional[int] = ...) -> None: ...
 
 class TableContents(_message.Message):
     __slots__ = ("arrays", "key", "values_json")

@@ -26,7 +26,7 @@ from probserve_server.importers.policy.networks import (
 from probserve_server.importers.policy.normalization import Statistics
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, maybe_log_std
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import NormalizationSpec
+from probserve_server.models.policy.encoders.specs import NormalizationSpec
 
 _log = logging.getLogger(__name__)
 

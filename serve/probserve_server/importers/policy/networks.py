@@ -124,7 +124,8 @@ def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Pro
     spec = manifest.parse(PolicySpec, fields | _activations(actor[:-1] + critic[:-1]), "")
     if provenance.precision:
         _note_precision(provenance.precision)
-    return Draft("policy", spec, provenance, tensors | (statistics.tensors() if statistics else {}))
+    tensors |= statistics.tensors() if statistics else {}
+    return Draft("policy", spec, provenance, tensors, format=spec.format)
 
 
 def _note_precision(precision: str) -> None:

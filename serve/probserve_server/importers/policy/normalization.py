@@ -12,7 +12,7 @@ from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.inert import Instance, full_name, short_name
 from probserve_server.importers.sources.pickles import is_pickle, read_pickle
 from probserve_server.models.calls import Array
-from probserve_server.models.policy.spec import NormalizationSpec
+from probserve_server.models.policy.encoders.specs import NormalizationSpec
 from probserve_server.readers.arrays import finite_numbers, is_zip, read_npz
 from probserve_server.readers.text import read_json
 

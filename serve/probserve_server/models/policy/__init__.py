@@ -1,1 +1,1 @@
-"""Policies: an MLP with a categorical or Gaussian head, and perhaps a critic."""
+"""Policies: observation encoders, a network, and a head that makes a distribution of actions."""

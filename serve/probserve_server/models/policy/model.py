@@ -7,158 +7,154 @@ import numpy as np
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.graph import Graph, Program
-from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.errors import InvalidField
 from probserve_server.models import inputs, noise, results
 from probserve_server.models.base import Cost, Job, Model
-from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs
+from probserve_server.models.calls import SAMPLE, SCORE, Array, Call, Outputs, Payload
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.policy.decisions import describe_decisions
-from probserve_server.models.policy.distributions import Categorical, Gaussian
 from probserve_server.models.policy.drift import PolicyDriftMonitor
-from probserve_server.models.policy.heads import CategoricalHead, GaussianHead, Head
-from probserve_server.models.policy.network import Activations, ActorCritic
-from probserve_server.models.policy.spec import CategoricalSpec, PolicySpec
-from probserve_server.models.rows import VALID, RowJob, RowRunner
+from probserve_server.models.policy.heads.table import HEADS
+from probserve_server.models.policy.layers import Layers
+from probserve_server.models.policy.network import ActorCritic
+from probserve_server.models.policy.programs import Programs
+from probserve_server.models.policy.spec import PolicySpec
+from probserve_server.models.policy.trajectory import TrajectoryJob
+from probserve_server.models.results import Result
+from probserve_server.models.rows import RowJob, RowRunner
 
 _STEP_FLOPS = 200e6
-_STEP_ROWS = 4096
+# With fewer rows than the least, a step waits for its weights to come from memory.
+_LEAST_STEP_ROWS, _MOST_STEP_ROWS = 32, 4096
+# The operations of one turn of an LSTM's loop take about as long as this much arithmetic.
+_LOOP_FLOPS = 2e6
 _OVERFLOW = "row {row} is so large, or the temperature so high, that the network overflows"
 
 
 class Policy(Model):
     spec: PolicySpec
+    options: dict[str, frozenset[str]]
+    results: dict[str, dict[str, Result]]
+    row_options: dict[str, Result]
     rowwise = True
     needs_given = True
 
     def __init__(self, spec: PolicySpec, bundle: Bundle, graph: Graph) -> None:
         self.spec = spec
         self.graph = graph
-        self._network = ActorCritic(spec, bundle, graph)
-        self._head: Head = (
-            CategoricalHead(spec.actions, spec.head.alpha)
-            if isinstance(spec.head, CategoricalSpec)
-            else GaussianHead(spec, spec.head, bundle, graph)
-        )
-        self.options = {
-            SCORE: self._head.options,
-            SAMPLE: self._head.options | DRAW_OPTIONS | {"temperature"},
-        }
-        self.results = _results(spec)
-        self._action_width = spec.row_shapes()[0].width
-        self.decisions = partial(describe_decisions, spec)
-        self._build_runners()
-        self.drift = drift = PolicyDriftMonitor(spec)
-        self._score.watch = drift.watch_scores
-        self._sample.watch = self._sample_plain.watch = drift.watch_draws
+        layers = Layers(spec, bundle, graph)
+        self._network = network = ActorCritic(layers)
+        self._observations, self._memory = network.observations, network.memory
+        self._head = HEADS[type(spec.head)](spec.head, layers)
+        self._action_row = spec.row_shapes()[0]
+        self._declare_methods()
+        self.decisions = partial(describe_decisions, self._observations, self.row_options)
+        self.drift = drift = PolicyDriftMonitor(self._head)
+        self._build_runners(Programs(spec, graph, network, self._head), drift)
 
     def estimate(self, call: Call, enough: int) -> Cost:
-        rows, state = inputs.measure("given", call.given, self.spec.observations)
-        if "mask" in call.options:
-            state += inputs.measure("mask", call.options["mask"], self.spec.actions)[1]
+        rows, held = self._observations.measure(call.given)
+        for name, option in self.row_options.items():
+            if name in call.options:
+                held += 2 * inputs.measure(name, call.options[name], option.shape[0])[1]
         if call.method == SCORE:
-            rows, actions = inputs.measure("values", call.values, self._action_width)
-            return self._score.cost(rows, state + actions + 8 * rows)
+            rows, actions = inputs.measure("values", self._actions(call), self._action_row.width)
+            runner = self._trajectory if "episode_start" in call.options else self._score
+            return runner.cost(rows, held + actions + 8 * rows * self._action_row.width)
         draws = rows * draws_per_row(call.options)
-        return self._sample.cost(draws, state + 8 * draws)
+        return self._sample.cost(draws, held + 8 * draws)
 
     def prepare(self, call: Call) -> Job:
-        observations = inputs.finite_matrix("given", call.given, self.spec.observations)
-        if call.method == SCORE:
-            actions = self._head.read_actions(call.values)
-            inputs.require_rows("given", len(observations), "values", len(actions))
-            extras = self._head.read_extras(call.options, "values", len(actions))
-            return RowJob(self._score, len(actions), (actions, observations, *extras))
-        draws = Draws(call.options, len(observations))
-        runner, rows = self._sample_plain, [draws.keys(), observations]
-        if draws.greedy or draws.temperature != 1 or "mask" in call.options:
-            extras = self._head.read_extras(call.options, "given", len(observations))
-            # A call's temperature travels with its rows, and 0 stands for greedy.
-            temperature = np.array([[0.0 if draws.greedy else draws.temperature]])
-            runner, rows = self._sample, [*rows, temperature, *extras]
-        return RowJob(runner, draws.count, rows, seed=draws.seed, draws_per_row=draws.n)
+        observed = self._observations.read(call.given)
+        if call.merged and len(observed[0]) != call.merged:
+            raise InvalidField("given", "the merged calls are not one row each")
+        return (self._scoring if call.method == SCORE else self._sampling)(call, observed)
 
     def warm_up(self) -> None:
-        given = np.zeros(self.spec.observations)
+        given, values = self._observations.example(), np.zeros(self._action_row.width)
         self.run(Call("", SAMPLE, given=given))
         self.run(Call("", SAMPLE, given=given, options={"greedy": True}))
-        self.run(Call("", SCORE, np.zeros(self._action_width), given))
+        if SCORE in self.options:
+            self.run(Call("", SCORE, values, given))
+        if "episode_start" in self.options.get(SCORE, ()):
+            self.run(Call("", SCORE, values, given, {"episode_start": [True]}))
 
-    def _build_runners(self) -> None:
-        given, extras = np.zeros((1, self.spec.observations)), self._head.read_extras({}, "", 1)
-        actions = self._head.read_actions(np.zeros(self._action_width))
-        score = self._program(self._score_rows, actions, given, *extras)
-        self._score = self._runner(score, row_bytes=24)
-        self._sample = self._sampler(self._sample_rows, given, np.ones((1, 1)), *extras)
-        # Most calls set no option, and the operations for those are a third of a small step.
-        self._sample_plain = self._sampler(self._sample_plain_rows, given)
+    def _scoring(self, call: Call, observed: list[Array]) -> Job:
+        options, actions = call.options, self._head.read_actions(self._actions(call))
+        size = len(actions)
+        inputs.require_rows("given", len(observed[0]), "values", size)
+        rows = [actions, *observed, *self._head.read_extras(options, "values", size)]
+        if self._memory is None:
+            return RowJob(self._score, size, rows)
+        state = self._memory.read(options, "values", size)
+        if "episode_start" in options:
+            return TrajectoryJob(self._trajectory, size, rows, state, options["episode_start"])
+        return RowJob(self._score, size, [*rows, state])
 
-    def _sampler(self, build: Callable[..., Outputs], *examples: Array) -> RowRunner:
-        count = self.spec.actions
-        program = self._program(build, np.zeros((1, count)), *examples)
+    def _sampling(self, call: Call, observed: list[Array]) -> Job:
+        options, count = call.options, len(observed[0])
+        draws = Draws(options, count)
+        if draws.greedy or draws.temperature != 1 or "mask" in options:
+            # A call's temperature travels with its rows, and 0 stands for greedy.
+            temperature = np.array([[0.0 if draws.greedy else draws.temperature]])
+            extras = self._head.read_extras(options, "given", count)
+            runner, rows = self._sample, [draws.keys(), temperature, *observed, *extras]
+        else:
+            runner, rows = self._sample_plain, [draws.keys(), *observed]
+        if self._memory is not None:
+            rows.append(self._memory.read(options, "given", count))
+        return RowJob(runner, draws.count, rows, seed=draws.seed, draws_per_row=draws.n)
 
-        def draw(keys: Array, *rows: Array) -> Outputs:
-            return program(noise.uniform(keys, count), *rows)
+    def _actions(self, call: Call) -> Payload | None:
+        shape = self._action_row.shape
+        return inputs.flattened("values", call.values, shape) if shape else call.values
 
-        return self._runner(draw, row_bytes=32 + 16 * self._action_width)
+    def _declare_methods(self) -> None:
+        spec, head = self.spec, self._head
+        self.row_options = {}
+        facts = dict(head.facts)
+        if head.counts:
+            self.row_options["mask"] = Result(bool, (sum(head.counts),))
+        if spec.critics == ("critic",):
+            facts["state_value"] = results.REAL
+        if spec.recurrent:
+            self.row_options["state"] = facts["state"] = results.reals(spec.state_width)
+        self.options, self.results = {}, {}
+        if head.no_density:
+            self.lacks = {SCORE: head.no_density}
+        else:
+            q = {"q_values": results.reals(spec.action_critics)} if spec.action_critics else {}
+            own = ["episode_start"] if spec.recurrent else []
+            self.options[SCORE] = frozenset([*self.row_options, *own])
+            self.results[SCORE] = results.SCORES | facts | q
+        own = ["temperature"] if head.has_temperature else []
+        self.options[SAMPLE] = DRAW_OPTIONS.union(self.row_options, own)
+        self.results[SAMPLE] = results.of_draws(head.action) | {"actions": head.action} | facts
 
-    def _runner(self, run: Callable[..., Outputs], row_bytes: int) -> RowRunner:
-        flops = self._network.flops
-        max_batch_size = max(1, min(_STEP_ROWS, int(_STEP_FLOPS / flops)))
-        return RowRunner(run, max_batch_size, flops, row_bytes, _OVERFLOW)
+    def _build_runners(self, programs: Programs, drift: PolicyDriftMonitor) -> None:
+        self._sample, self._sample_plain = (
+            self._runner(SAMPLE, partial(self._draw, program), drift.watch_draws)
+            for program in (programs.sample(), programs.sample_plain())
+        )
+        if SCORE in self.options:
+            self._score = self._runner(SCORE, programs.score(), drift.watch_scores)
+        if SCORE in self.options and (lstm := self.spec.recurrent):
+            program, loops = programs.score(consecutive=True), len(lstm.roles) * lstm.layers
+            self._trajectory = self._runner(SCORE, program, drift.watch_scores, loops * _LOOP_FLOPS)
 
-    def _program(self, build: Callable[..., Outputs], *examples: Array) -> Program:
-        """For any number of rows like the `examples`."""
-        feeds = [self.graph.input(array.dtype, None, *array.shape[1:]) for array in examples]
-        return self.graph.program(feeds, build(*feeds))
+    def _draw(self, program: Program, keys: Array, *rows: Array) -> Outputs:
+        return program(noise.uniform(keys, self.spec.actions), *rows)
 
-    def _score_rows(self, actions: Tensor, observations: Tensor, *extras: Tensor) -> Outputs:
-        network = self._network(observations)
-        policy = self._head.distribution(network, *extras)
-        return _with_state({"log_prob": policy.log_prob(actions)}, network, policy.entropy, 0.0)
-
-    def _sample_plain_rows(self, uniform: Tensor, observations: Tensor) -> Outputs:
-        network = self._network(observations)
-        policy = self._head.distribution(network)
-        return self._describe_draws(policy.sample(uniform), None, policy, network)
-
-    def _sample_rows(
-        self, uniform: Tensor, observations: Tensor, temperature: Tensor, *extras: Tensor
-    ) -> Outputs:
-        network = self._network(observations)
-        policy = self._head.distribution(network, *extras)
-        greedy = tf.equal(temperature, 0)
-        values, tempered = policy.sample_tempered(uniform, temperature, greedy)
-        sampling = tf.where(tf.squeeze(greedy, 1), np.float64(0), tempered)
-        return self._describe_draws(values, sampling, policy, network)
-
-    def _describe_draws(
+    def _runner(
         self,
-        values: Tensor,
-        sampling: Tensor | None,
-        policy: Categorical | Gaussian,
-        network: Activations,
-    ) -> Outputs:
-        """`sampling` is their log-probability as they were drawn, if that is not the policy's."""
-        log_prob = policy.log_prob(values)
-        outputs = {"values": values, "actions": self._head.bounded(values), "log_prob": log_prob}
-        outputs["sampling_log_prob"] = log_prob if sampling is None else sampling
-        return _with_state(outputs, network, policy.entropy, log_prob)
-
-
-def _results(spec: PolicySpec) -> dict[str, dict[str, results.Result]]:
-    is_choice = isinstance(spec.head, CategoricalSpec)
-    action = results.INTEGER if is_choice else results.reals(spec.actions)
-    state = {"entropy": results.REAL} | ({"state_value": results.REAL} if spec.critic_sizes else {})
-    return {
-        SCORE: results.SCORES | state,
-        SAMPLE: results.of_draws(action) | {"actions": action} | state,
-    }
-
-
-def _with_state(outputs: Outputs, network: Activations, entropy: Tensor, finite: Tensor) -> Outputs:
-    """Adds what depends on the observation alone. A row is invalid if any of these overflow."""
-    outputs = outputs | {"entropy": entropy}
-    if network.state_value is not None:
-        outputs["state_value"] = network.state_value
-        finite += network.state_value
-    return outputs | {VALID: tf.math.is_finite(finite + entropy)}
+        method: str,
+        run: Callable[..., Outputs],
+        watch: Callable[[Outputs], None],
+        overhead: float = 0,
+    ) -> RowRunner:
+        flops = self._network.flops(scoring=method == SCORE) + overhead
+        max_batch_size = min(_MOST_STEP_ROWS, max(_LEAST_STEP_ROWS, int(_STEP_FLOPS / flops)))
+        numbers = sum(sum(result.shape) or 1 for result in self.results[method].values())
+        runner = RowRunner(run, max_batch_size, flops, 8 * numbers, _OVERFLOW)
+        runner.watch = watch
+        return runner

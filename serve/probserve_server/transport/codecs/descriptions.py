@@ -63,6 +63,7 @@ def _serving(entry: ModelEntry, serving: Servable) -> models_pb2.ModelVersion:
     values, given = (models_pb2.RowShape(**asdict(shape)) for shape in content.spec.row_shapes())
     if serving.model and values.form == "text":
         values.subwords = given.subwords = not serving.model.token_separator
+    state = serving.model.row_options.get("state") if serving.model else None
     return models_pb2.ModelVersion(
         version=number,
         state=models_pb2.VERSION_STATE_SERVING,
@@ -76,6 +77,7 @@ def _serving(entry: ModelEntry, serving: Servable) -> models_pb2.ModelVersion:
         ),
         device=str(serving.device),
         labels=sorted(label for label, target in entry.labels.items() if target == number),
+        state_width=state.shape[0] if state else 0,
         table=_table(content) if isinstance(content, FeatureTable) else None,
     )
 

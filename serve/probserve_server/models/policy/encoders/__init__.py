@@ -1,0 +1,1 @@
+"""Observation spaces. A new one is a file here, a record in `specs` and a line in `table`."""
