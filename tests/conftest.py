@@ -12,7 +12,7 @@ import tempfile
 import pytest
 
 from probserve_server.server.config import DEMO
-from tests.support import cases, synthetic
+from tests.support import cases, synthetic, synthetic_policies
 from tests.support.server import XLA_CACHE_FLAGS, cli
 from tests.support.serving import deploy
 
@@ -62,6 +62,8 @@ def _import_synthetic_models(models, sources):
         *("--to", models / "arm", "--activation", "elu", "--log-std", "pi/logstd"),
         *("--normalize", sources / "stats.json", "--action-low", "-1,-0.5", "--action-high", "1"),
     )
+    for name, agent in synthetic_policies.AGENTS.items():
+        agent.write(models / name)
 
 
 def pytest_configure(config):
