@@ -129,9 +129,32 @@ def mixture(
 @click.option(
     "--assume-mlp", is_flag=True, help="Vouch that an agent's own policy class is a plain MLP."
 )
-@click.option("--alpha", type=float, help="Categorical: divides the logits.  [default: 1]")
+@click.option(
+    "--alpha", type=float, help="Divides the logits or Q-values.  [default: 1 for logits]"
+)
+@click.option(
+    "--epsilon",
+    type=float,
+    help="The outputs are Q-values, and this is the chance of a random action.  "
+    "[default: a DQN agent's own]",
+)
+@click.option("--q-values", is_flag=True, help="The outputs are Q-values: see --alpha, --epsilon.")
 @click.option("--categorical", is_flag=True, help="Even if a variable looks like a log-std.")
 @click.option("--log-std", metavar="VARIABLE_OR_LAYER", help="Makes the policy Gaussian.")
+@click.option("--deterministic", is_flag=True, help="The output is the action.")
+@click.option("--squash", is_flag=True, help="Actions go through tanh, stretched to their bounds.")
+@click.option(
+    "--log-std-range",
+    metavar="LOW,HIGH",
+    callback=comma_list(float),
+    help="With --squash: what the log-std is clamped to.  [default: no limits]",
+)
+@click.option(
+    "--noise-std",
+    metavar="S[,S]",
+    callback=comma_list(float),
+    help="A Gaussian about a deterministic action, in the action's units.",
+)
 @click.option(
     "--normalize",
     type=PATH,
@@ -145,18 +168,19 @@ def mixture(
     "--action-low",
     metavar="X[,Y]",
     callback=comma_list(float),
-    help="Gaussian: the actions' lower bounds.",
+    help="Continuous: the actions' lower bounds.",
 )
 @click.option(
     "--action-high",
     metavar="X[,Y]",
     callback=comma_list(float),
-    help="Gaussian: the actions' upper bounds.",
+    help="Continuous: the actions' upper bounds.",
 )
 def policy(source: Path, to: Path, **options: Any) -> None:
     """Import a policy network.
 
-    SOURCE is a Stable-Baselines agent (.zip or .pkl), a Keras model (.keras or .h5), or a
-    TensorFlow checkpoint: its folder, its prefix or its .index file.
+    SOURCE is a Stable-Baselines agent (.zip or .pkl), a Keras model (.keras or .h5), a PyTorch
+    state dict (.pt or .pth), a safetensors or ONNX file, or a TensorFlow checkpoint: its folder,
+    its prefix or its .index file.
     """
     publish(lambda: import_policy(source, PolicyOptions(**options)), to)

@@ -12,11 +12,11 @@ from probserve.v1.inference_pb2 import MultiplexResponse
 from probserve_server.errors import Failure, FileError, SetupError
 from probserve_server.transport.codecs import statuses
 
-_SWITCHES = "assume-mlp|categorical|no-normalize|header"
+_SWITCHES = "assume-mlp|categorical|deterministic|no-normalize|header|q-values|squash"
 _VALUED = (
-    "action-high|action-low|activation|alpha|array|average|columns|encoding|ignore|key|labels"
-    "|layers|log-std|missing|negative-slope|normalize|separator|sheet|text|value-layers|vocab"
-    "|weights"
+    "action-high|action-low|activation|alpha|array|average|columns|encoding|epsilon|ignore|key"
+    "|labels|layers|log-std-range|log-std|missing|negative-slope|noise-std|normalize|separator"
+    "|sheet|text|value-layers|vocab|weights"
 )
 _START = r"(?<![^\s(`])--"
 _REWORDINGS = {

@@ -39,7 +39,7 @@ NAMES = {kind: [field.name for field in fields(options)] for kind, options in OP
 
 _LISTS = {
     *("action_high", "action_low", "columns", "ignore"),
-    *("layers", "missing", "text", "value_layers"),
+    *("layers", "log_std_range", "missing", "noise_std", "text", "value_layers"),
 }
 
 

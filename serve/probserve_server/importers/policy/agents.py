@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 ONLY_MLP = "only the MLP policies of PPO, A2C and their like are"
 _RECORDED = (
     "layers", "value_layers", "alpha", "log_std", "categorical", "weights", "action_low",
-    "action_high",
+    "action_high", "epsilon", "q_values", "deterministic", "squash", "log_std_range", "noise_std",
 )  # fmt: skip
 
 

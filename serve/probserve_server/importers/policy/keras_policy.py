@@ -178,7 +178,7 @@ def _assign_roles(outputs: list[Output], options: PolicyOptions) -> PolicyWeight
     critic = _named(outputs, options.value_layers, "--value-layers")
     actor = _named(outputs, options.layers, "--layers")
     free = [output for output in outputs if output not in (log_std, critic, actor)]
-    for output in () if log_std or options.categorical else outputs:
+    for output in () if log_std or options.denies_log_std else outputs:
         if _LOOKS_LIKE_LOG_STD.search(name := output.layers[-1].name):
             raise maybe_log_std(name)
     if actor is None:

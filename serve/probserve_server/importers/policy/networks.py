@@ -12,9 +12,11 @@ from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.reading import require_finite
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
+from probserve_server.importers.policy.heads import Head, flagged_head
 from probserve_server.importers.policy.normalization import Statistics, read_normalization
-from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.models.calls import Array
+from probserve_server.models.policy.heads.specs import LogStd
 from probserve_server.models.policy.spec import Activation, FloatType, PolicySpec, stored_type
 
 _log = logging.getLogger(__name__)
@@ -86,6 +88,16 @@ class PolicyWeights:
     log_std: Dense | Array | None = None
     """A layer, a vector [actions], or a state-dependent one's [last hidden, actions]."""
     statistics: Statistics | None = None
+    action_critics: list[list[Dense]] = field(default_factory=list)
+    """In place of `critic`: some of one shape, which read the features and then an action."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a manifest's fields, with the tensors that they call for."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    tensors: dict[str, Array] = field(default_factory=dict)
 
 
 def weight_normalised(name: str, direction: Array, gain: Array) -> Array:
@@ -97,35 +109,60 @@ def weight_normalised(name: str, direction: Array, gain: Array) -> Array:
 
 
 def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Provenance) -> Draft:
-    """Applies `alpha`, `normalize` and the action bounds. The other options are the reader's."""
-    actor, critic = network.actor, network.critic
-    check_sizes(actor, critic)
-    tensors: dict[str, Array] = {}
-    if network.log_std is None:
-        head = _categorical_head(actor[-1], options)
-    else:
-        head, tensors = _gaussian_head(actor[-1], network.log_std, options)
-    layers = _stored_layers(network)
-    for role, layer in layers.items():
-        tensors |= _layer_tensors(role, layer)
-    scalings = {role: [s.dtype for s in x.scalings] for role, x in layers.items() if x.scalings}
+    """Applies `normalize` and the flags of the head. The other options are the reader's."""
+    check_sizes(network.actor, network.critic)
+    last = network.actor[-1]
+    head = flagged_head(last.name, last.outputs, log_std_form(network, options), options)
     statistics = network.statistics
     if options.normalize:
-        statistics = read_normalization(options.normalize, actor[0].inputs)
-    fields = {
+        statistics = read_normalization(options.normalize, network.actor[0].inputs)
+    if provenance.precision:
+        _note_precision(provenance.precision)
+    if statistics is None:
+        return assemble(network, head, provenance)
+    part = Part({"normalization": statistics.spec}, statistics.tensors())
+    return assemble(network, head, provenance, part)
+
+
+def assemble(network: PolicyWeights, head: Head, provenance: Provenance, *parts: Part) -> Draft:
+    """The bundle of the dense layers, the head, and whatever `parts` add or replace."""
+    actor, critic = network.actor, next(iter(network.action_critics), network.critic)
+    layers = _stored_layers(network)
+    scalings = {role: [s.dtype for s in x.scalings] for role, x in layers.items() if x.scalings}
+    fields = _activations(actor[:-1] + critic[:-1]) | {
         "observations": actor[0].inputs,
         "hidden": [layer.outputs for layer in actor[:-1]],
         "actions": actor[-1].outputs,
-        "head": head,
+        "head": head.record,
         "critic_hidden": [layer.outputs for layer in critic[:-1]] if critic else None,
-        "normalization": statistics and statistics.spec,
+        "action_critics": len(network.action_critics) or None,
         "scalings": scalings or None,
     }
-    spec = manifest.parse(PolicySpec, fields | _activations(actor[:-1] + critic[:-1]), "")
-    if provenance.precision:
-        _note_precision(provenance.precision)
-    tensors |= statistics.tensors() if statistics else {}
+    tensors = dict(head.tensors)
+    if isinstance(network.log_std, np.ndarray):
+        tensors["log_std"] = float32("log_std", network.log_std)
+    for role, layer in layers.items():
+        tensors |= _layer_tensors(role, layer)
+    for part in parts:
+        fields, tensors = fields | part.fields, tensors | part.tensors
+    spec = manifest.parse(PolicySpec, fields, "")
     return Draft("policy", spec, provenance, tensors, format=spec.format)
+
+
+def log_std_form(network: PolicyWeights, options: PolicyOptions) -> LogStd | None:
+    log_std, last = network.log_std, network.actor[-1]
+    if log_std is None:
+        return None
+    if options.alpha is not None:
+        raise FileError("--alpha is for a categorical policy, and cannot go with --log-std")
+    if not isinstance(log_std, Dense):
+        return "variable" if log_std.ndim == 1 else "state-dependent"
+    if log_std.name == last.name or log_std.kernel.shape != last.kernel.shape:
+        raise FileError(
+            f"--log-std: {log_std.name} must be a layer beside {last.name}, "
+            f"of the same shape {list(last.kernel.shape)}"
+        )
+    return "layer"
 
 
 def _note_precision(precision: str) -> None:
@@ -167,6 +204,7 @@ def _activations(hidden: list[Dense]) -> dict[str, Any]:
 def _stored_layers(network: PolicyWeights) -> dict[str, Dense]:
     """Each layer by its name in the bundle."""
     chains = {"actor": network.actor, "critic": network.critic}
+    chains |= {f"q{index}": chain for index, chain in enumerate(network.action_critics)}
     layers = {f"{role}.{i}": layer for role in chains for i, layer in enumerate(chains[role])}
     return layers | ({"log_std": network.log_std} if isinstance(network.log_std, Dense) else {})
 
@@ -175,56 +213,13 @@ def _layer_tensors(role: str, layer: Dense) -> dict[str, Array]:
     scalings = (step.tensor(layer.inputs) for step in layer.scalings)
     return {
         **{f"{role}.scaling.{index}": tensor for index, tensor in enumerate(scalings)},
-        f"{role}.kernel": _float32(layer.name, layer.kernel),
-        f"{role}.bias": _float32(layer.name, layer.bias),
+        f"{role}.kernel": float32(layer.name, layer.kernel),
+        f"{role}.bias": float32(layer.name, layer.bias),
     }
 
 
-def _float32(name: str, array: Array) -> Array:
+def float32(name: str, array: Array) -> Array:
     with np.errstate(over="ignore"):
         array = array.astype(np.float32)
     require_finite(name, array)
     return array
-
-
-def _categorical_head(last: Dense, options: PolicyOptions) -> dict[str, Any]:
-    if options.action_low or options.action_high:
-        raise FileError("action bounds are for a Gaussian policy, which needs --log-std")
-    if last.outputs == 1:
-        raise NeedsFlag(
-            f"{last.name} has one output, so it is no choice among actions; "
-            "a Gaussian policy needs --log-std, and a critic goes in --value-layers"
-        )
-    return {"type": "categorical", "alpha": 1.0 if options.alpha is None else options.alpha}
-
-
-def _gaussian_head(
-    last: Dense, log_std: Dense | Array, options: PolicyOptions
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    if options.alpha is not None:
-        raise FileError("--alpha is for a categorical policy, and cannot go with --log-std")
-    bounds = _bounds(options, last.outputs)
-    if isinstance(log_std, Dense):
-        if log_std.name == last.name or log_std.kernel.shape != last.kernel.shape:
-            raise FileError(
-                f"--log-std: {log_std.name} must be a layer beside {last.name}, "
-                f"of the same shape {list(last.kernel.shape)}"
-            )
-        kind, tensors = "layer", {}
-    else:
-        kind = "variable" if log_std.ndim == 1 else "state-dependent"
-        tensors = {"log_std": _float32("log_std", log_std)}
-    return {"type": "gaussian", "log_std": kind, "bounded": bool(bounds)}, tensors | bounds
-
-
-def _bounds(options: PolicyOptions, width: int) -> dict[str, Array]:
-    if not (options.action_low or options.action_high):
-        return {}
-    sides = {"low": options.action_low or [-np.inf], "high": options.action_high or [np.inf]}
-    for side, values in sides.items():
-        if len(values) not in (1, width):
-            raise FileError(f"--action-{side}: got {len(values)} numbers; expected 1 or {width}")
-    low, high = (np.broadcast_to(np.array(values, np.float32), width) for values in sides.values())
-    if not (low <= high).all():
-        raise FileError("each --action-low must be at most its --action-high")
-    return {"action.low": low, "action.high": high}
