@@ -14,7 +14,8 @@ import pickle
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -47,6 +48,10 @@ _LIBRARY_VALUES = re.compile(
 )
 
 
+def _outside(identifier: object) -> Instance:
+    return Instance(PERSISTENT_ID, (identifier,))
+
+
 def read_pickle(path: Path) -> object:
     """Reads a pickle or a joblib file, compressed or not.
 
@@ -56,8 +61,20 @@ def read_pickle(path: Path) -> object:
 
 
 def parse_pickle(content: bytes, where: str) -> object:
-    try:
+    with _failures(where):
         return build_values(_Reader(io.BytesIO(_decompressed(content))).load())
+
+
+def next_pickle(file: io.BytesIO, where: str, stored: Callable[[Any], object] = _outside) -> Any:
+    """Reads one pickle of several. `stored` says what each persistent id stands for."""
+    with _failures(where):
+        return build_values(_Reader(file, stored).load())
+
+
+@contextmanager
+def _failures(where: str) -> Iterator[None]:
+    try:
+        yield
     except FileError as error:
         raise FileError(f"{where} {error}") from None
     except Exception as error:  # Damaged opcodes raise anything from KeyError to MemoryError.
@@ -140,16 +157,17 @@ class _Reader(pickle._Unpickler):
     stack: list[Any]
     pop_mark: Callable[[], list[Any]]
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, stored: Callable[[Any], object] = _outside) -> None:
         super().__init__(file, encoding="latin-1")
         self._file = file
+        self._stored = stored
 
     def find_class(self, module: str, name: str) -> Name:
         renamed = (_compat_pickle.IMPORT_MAPPING.get(module, module), name)  # Since Python 2.
         return Name(".".join(_compat_pickle.NAME_MAPPING.get((module, name), renamed)))
 
-    def persistent_load(self, pid: Any) -> Instance:
-        return Instance(PERSISTENT_ID, (pid,))
+    def persistent_load(self, pid: Any) -> object:
+        return self._stored(pid)
 
     def get_extension(self, code: int) -> None:
         raise ValueError(f"it uses the extension code {code}")
