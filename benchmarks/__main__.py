@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from benchmarks import (
+    agents,
     bursts,
     fitting,
     harness,
@@ -27,6 +28,7 @@ PARTS = {
     "json": json_calls.run,
     "mixtures": mixtures.run,
     "in-process": in_process.run,
+    "agents": agents.run,
     "large": large.run,
     "transformers": transformer.run,
     "harness": harness.run,
@@ -49,7 +51,7 @@ def main() -> None:
     if len(Path("/proc/net/route").read_text().splitlines()) > 1:
         parser.error("KServe listens on every address, so run this through `make bench`")
     os.sched_setaffinity(0, LOAD_CORE)
-    for name in ("policy", "mixture"):
+    for name in ("policy", "sac", "mixture"):
         shutil.rmtree(MODELS / name, ignore_errors=True)
     write_small_models(MODELS)
     chosen = [arguments.only] if arguments.only else PARTS

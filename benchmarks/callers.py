@@ -16,7 +16,7 @@ Answer = dict[str, np.ndarray]
 AsyncCall = Callable[[np.ndarray], Awaitable[Answer]]
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
-INPUTS = {"policy": "given", "mixture": "values"}
+INPUTS = {"policy": "given", "sac": "given", "mixture": "values"}
 _STREAM_INFER = "/inference.GRPCInferenceService/ModelStreamInfer"
 _TYPES = {"FP32": np.float32, "FP64": np.float64, "INT64": np.int64, "UINT64": np.uint64}
 
@@ -34,7 +34,7 @@ def infer_request(model: str, rows: np.ndarray) -> bytes:
 
 def native_request(model: str, rows: np.ndarray) -> tuple[str, bytes]:
     """The path and the request in probserve's own protocol. The server picks a Sample's seed."""
-    rpc, request_type = ("Sample", SampleRequest) if model == "policy" else ("Score", ScoreRequest)
+    rpc, request_type = ("Score", ScoreRequest) if model == "mixture" else ("Sample", SampleRequest)
     request = request_type(model=model, raw_results=True)
     tensors.write(getattr(request, INPUTS[model]).tensor, rows)
     return f"/probserve.v1.InferenceService/{rpc}", request.SerializeToString()
@@ -46,7 +46,7 @@ def _arrays(response: Any) -> Answer:
 
 
 def _ours(client: Any, model: str) -> Callable[[np.ndarray], Any]:
-    method = client.sample if model == "policy" else client.score
+    method = client.score if model == "mixture" else client.sample
     return lambda rows: method(model, rows)
 
 

@@ -13,16 +13,17 @@ import grpc
 
 from benchmarks.callers import INFER, INPUTS, infer_request
 from benchmarks.processes import ROOT, SERVER_CORE, WORK, Running, module, started
-from benchmarks.workloads import COLUMNS, POLICY_SIZES, Inputs
+from benchmarks.workloads import SAC_SIZES, WIDTHS, Inputs
 
 MODELS = WORK / "models"
 
 _ADAPTERS = ROOT / "benchmarks/peers"
 _PEER_ENV = {"BENCH_MODELS": MODELS, "PYTHONPATH": _ADAPTERS}
-_VARIANTS = ("policy", "policy-batched", "mixture", "mixture-batched")
+_SMALL_MODELS = ("policy", "mixture")
 _TRITON_TENSORS = {
-    "policy": (("FP32", POLICY_SIZES[0]), {"actions": "INT64", "log_prob": "FP32"}),
-    "mixture": (("FP64", COLUMNS), {"log_prob": "FP64"}),
+    "policy": ("FP32", {"actions": ("INT64", 1), "log_prob": ("FP32", 1)}),
+    "sac": ("FP32", {"actions": ("FP32", SAC_SIZES[-1]), "log_prob": ("FP32", 1)}),
+    "mixture": ("FP64", {"log_prob": ("FP64", 1)}),
 }
 
 
@@ -57,7 +58,9 @@ def probserve(
 
 
 @contextmanager
-def triton(port: int, http_threads: int = 0) -> Iterator[Server]:
+def triton(
+    port: int, http_threads: int = 0, models: Sequence[str] = _SMALL_MODELS
+) -> Iterator[Server]:
     env = WORK / "triton"
     (home,) = env.glob("lib/*/site-packages/pytriton/tritonserver")
     stub = (
@@ -68,8 +71,8 @@ def triton(port: int, http_threads: int = 0) -> Iterator[Server]:
     )
     if not (installed := home / "backends/python" / stub.name).exists():
         shutil.copy(stub, installed)
-    repository = WORK / "triton-models"
-    for name in _VARIANTS:
+    repository = WORK / "triton-models" / "-".join(models)
+    for name in _variants(models):
         (repository / name / "1").mkdir(parents=True, exist_ok=True)
         shutil.copy(_ADAPTERS / "triton_model.py", repository / name / "1/model.py")
         shutil.copy(_ADAPTERS / "peer_models.py", repository / name / "1")
@@ -90,16 +93,23 @@ def triton(port: int, http_threads: int = 0) -> Iterator[Server]:
         "PATH": f"{env}/bin:/usr/bin:/bin",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
     }
-    with _peer(f"triton-{port}", command, port, paths) as server:
+    with _peer(f"triton-{port}", command, port, paths, models) as server:
         yield server
+
+
+def _variants(models: Sequence[str]) -> list[str]:
+    return [model + suffix for model in models for suffix in ("", "-batched")]
 
 
 def _triton_config(name: str) -> str:
     model = name.partition("-")[0]
-    (dtype, width), outputs = _TRITON_TENSORS[model]
+    (dtype, outputs), width = _TRITON_TENSORS[model], WIDTHS[model]
     lines = ['backend: "python"', "max_batch_size: 1024", "instance_group { kind: KIND_CPU }"]
     lines.append(f'input {{ name: "{INPUTS[model]}" data_type: TYPE_{dtype} dims: {width} }}')
-    lines += [f'output {{ name: "{n}" data_type: TYPE_{t} dims: 1 }}' for n, t in outputs.items()]
+    lines += [
+        f'output {{ name: "{n}" data_type: TYPE_{t} dims: {size} }}'
+        for n, (t, size) in outputs.items()
+    ]
     return "\n".join(lines + ["dynamic_batching { }"] * name.endswith("batched"))
 
 
@@ -110,7 +120,7 @@ def kserve(port: int):
 
 def mlserver(port: int):
     folder = WORK / "mlserver-models"
-    for name in _VARIANTS:
+    for name in _variants(_SMALL_MODELS):
         (folder / name).mkdir(parents=True, exist_ok=True)
         batching = {"max_batch_size": 32, "max_batch_time": 0.05} if "batched" in name else {}
         settings = {"name": name, "implementation": "mlserver_runtime.Runtime", **batching}
@@ -132,11 +142,15 @@ def empty(port: int):
 
 @contextmanager
 def _peer(
-    name: str, command: list[object], port: int, env: dict[str, str | Path] | None = None
+    name: str,
+    command: list[object],
+    port: int,
+    env: dict[str, str | Path] | None = None,
+    models: Sequence[str] = _SMALL_MODELS,
 ) -> Iterator[Server]:
     address = f"127.0.0.1:{port}"
     with started(name, command, SERVER_CORE, _PEER_ENV | (env or {})) as running:
-        for model in ("policy", "mixture"):
+        for model in models:
             request = infer_request(model, Inputs.make(model, 1).rows[0])
             running.wait_until(lambda request=request: _answers(address, request))
         yield Server(address, running)

@@ -12,6 +12,7 @@ from probserve import Error
 from probserve_server.models.drift import DriftMonitor, Statistic
 from tests.support import synthetic
 from tests.support.server import Server, free_ports, wait_for
+from tests.support.synthetic_policies import AGENTS, HIGH, LOW
 
 FULL = synthetic.MIXTURES["full"]
 
@@ -157,6 +158,24 @@ def test_a_gaussian_policy_counts_clipped_draws_and_no_refused_row(client, serve
         ("clipped_draws",): outside,
         ("entropy_nats", "positive"): pytest.approx(500 * entropy),
         ("entropy_nats", "negative"): 0,
+    }
+
+
+def test_a_squashed_policy_counts_the_draws_at_its_bounds_and_has_no_entropy(client, server):
+    changes = Changes(server, "squashed", "policy")
+    values = client.sample("squashed", AGENTS["squashed"].observations(500), temperature=9).values
+    saturated = (abs(2 * (values - LOW) / (HIGH - LOW) - 1) >= 0.99).any(axis=1).sum()
+    assert 0 < saturated < 500
+    assert changes.now() == {("rows",): 500, ("draws",): 500, ("saturated_draws",): saturated}
+
+
+def test_an_action_of_several_parts_is_counted_in_each(client, server):
+    changes = Changes(server, "multi-choice", "policy")
+    values = client.sample("multi-choice", AGENTS["multi-choice"].observations(500)).values
+    assert {key[1]: count for key, count in changes.now().items() if key[0] == "actions"} == {
+        f"{part}:{choice}": (values[:, part] == choice).sum()
+        for part, count in enumerate((3, 1, 4))
+        for choice in range(count)
     }
 
 

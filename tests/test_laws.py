@@ -15,6 +15,7 @@ from probserve_server import load
 from tests.support import cases, mistral, synthetic
 from tests.support.cases import assert_near
 from tests.support.http import HttpClient
+from tests.support.synthetic_policies import AGENTS, take
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Subject:
     log_prob: object
     bad_given: object
     options: dict = field(default_factory=dict)
+    score_options: dict = field(default_factory=dict)
 
 
 def _lm(model, key, end, **options):
@@ -52,6 +54,15 @@ def _policy(name, **options):
     )
 
 
+def _agent(name, **options):
+    """Its rows are as an environment gives them, one step at a time."""
+    key = AGENTS[name]
+    given, values = key.observations(3), key.actions(3)
+    shared = {"mask": options["mask"]} if "mask" in options else {}
+    steps, scores = [take(given, row) for row in range(3)], key.log_prob(values, given, **shared)
+    return Subject(name, 1e-4, steps, values, scores, [np.nan] * 5, options, shared)
+
+
 SUBJECTS = [
     _lm("small-lm", synthetic.SMALL_LM, synthetic.SMALL_LM.boundary),
     _lm(
@@ -67,6 +78,11 @@ SUBJECTS = [
     _policy("tf1-categorical-alpha05", temperature=1.5),
     _policy("tf1-gaussian", temperature=0.5),
     _policy("tf1-gaussian-std-head"),
+    _agent("squashed", temperature=0.7),
+    _agent("q-epsilon", mask=[True, False, True, True]),
+    _agent("mapping"),
+    _agent("pixels"),
+    _agent("recurrent"),
 ]
 
 
@@ -107,7 +123,7 @@ def rescore(way, subject, drawn, given):
             "mistral", [i.tolist() for i in drawn.token_ids], given, end=False
         ).log_prob
     end = {} if drawn.finished is None else {"end": drawn.finished}
-    return way.score(subject.model, drawn.values, given, **end).log_prob
+    return way.score(subject.model, drawn.values, given, **end, **subject.score_options).log_prob
 
 
 def assert_same_draws(subject, result, whole, rows=slice(None)):
@@ -120,7 +136,7 @@ def assert_same_draws(subject, result, whole, rows=slice(None)):
 
 
 def test_exact(way, subject):
-    result = way.score(subject.model, subject.values, subject.given)
+    result = way.score(subject.model, subject.values, subject.given, **subject.score_options)
     assert_near(result.log_prob, subject.log_prob, subject.bound)
     assert result.version == 1
 

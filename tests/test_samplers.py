@@ -1,11 +1,14 @@
 """Seeded statistical tests of every sampler, against SciPy."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from tests.support import cases, synthetic
 from tests.support.cases import assert_near
+from tests.support.synthetic_policies import AGENTS, HIGH, LOW
 
 SIGNIFICANCE = 1e-3
 
@@ -113,6 +116,58 @@ def test_gaussian_policy(client, name, temperature):
     assert stats.kstest(ranks, "uniform").pvalue.min() > SIGNIFICANCE
     assert stats.pearsonr(ranks[:, 0], ranks[:, 1]).pvalue > SIGNIFICANCE
     assert_near(result.sampling_log_prob, wanted.logpdf(result.values).sum(axis=1), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("q-epsilon", {}),
+        ("q-epsilon", {"mask": [1, 1, 0, 1]}),
+        ("q-boltzmann", {}),
+        ("q-boltzmann", {"temperature": 3.0, "mask": [0, 1, 1, 1]}),
+        ("multi-choice", {}),
+        ("multi-choice", {"temperature": 2.0, "mask": [1, 0, 1, 1, 0, 1, 1, 1]}),
+        ("mapping", {}),
+        ("mapping", {"temperature": 0.5, "mask": [1, 1, 0, 1, 1, 1]}),
+    ],
+    ids=str,
+)
+def test_discrete_heads(client, name, options):
+    """Whole actions are counted, so this also tests that their parts are independent."""
+    agent = AGENTS[name]
+    given = agent.observations(1)
+    joint = reduce(np.add.outer, [part[0] for part in agent.log_probs(given, **options)]).ravel()
+    result = client.sample(name, given, n=20_000, seed=16, **options)
+    outcomes = np.ravel_multi_index(result.values.reshape(20_000, -1).T, agent.counts)
+    assert_frequencies(outcomes, np.exp(joint))
+    assert_near(result.sampling_log_prob, joint[outcomes], 1e-4)
+
+
+@pytest.mark.parametrize("name", ["squashed", "squashed-gsde", "noisy"])
+@pytest.mark.parametrize("temperature", [1.0, 0.3])
+def test_continuous_heads(client, name, temperature):
+    agent = AGENTS[name]
+    given = agent.observations(1)
+    result = client.sample(name, given, n=20_000, seed=17, temperature=temperature)
+    drawn = result.values.astype(float)
+    if name != "noisy":
+        drawn = np.arctanh(2 * (drawn - LOW) / (HIGH - LOW) - 1)
+    ranks = agent.normal(given, temperature).cdf(drawn)
+    assert stats.kstest(ranks, "uniform").pvalue.min() > SIGNIFICANCE
+    assert stats.pearsonr(ranks[:, 0], ranks[:, 1]).pvalue > SIGNIFICANCE
+    wanted = agent.log_prob(result.values, given, temperature=temperature)
+    assert_near(result.sampling_log_prob, wanted, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["squashed", "squashed-gsde"])
+def test_a_squashed_density_has_mass_1_in_the_units_of_the_action_and_fits_the_draws(client, name):
+    given, axes = AGENTS[name].observations(1), np.linspace(LOW, HIGH, 201).T
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+    density = np.exp(client.score(name, grid, given).log_prob).reshape(201, 201)
+    mass = integrate.cumulative_trapezoid(integrate.trapezoid(density, axes[1]), axes[0], initial=0)
+    assert mass[-1] == pytest.approx(1, abs=0.01)
+    drawn = client.sample(name, given, n=2000, seed=18).values[:, 0]
+    assert stats.kstest(drawn, lambda x: np.interp(x, axes[0], mass)).pvalue > SIGNIFICANCE
 
 
 def test_neighbouring_rows_draws_and_seeds_are_independent(client):

@@ -21,7 +21,7 @@ import yaml
 from deploy.checks.manifests import K8S, ROOT
 from probserve import Client, Error
 from probserve_server.server.config import DEMO
-from tests.support import http, synthetic
+from tests.support import http, synthetic, synthetic_policies
 from tests.support.server import Server, cli, free_ports, wait_for
 
 MONITORING = ROOT / "deploy/monitoring"
@@ -115,6 +115,7 @@ class Callers(threading.Thread):
             client.score("lm", batch["lm"])
             client.sample("policy", batch["policy"])
             client.sample("arm", batch["arm"])
+            client.sample("squashed", np.zeros(6))
             with contextlib.suppress(Error):
                 client.score("iris", "no row")
             for row in ([6.1, 2.9, 4.7, 1.6], [6.1]):
@@ -127,7 +128,7 @@ _NO_OTHER_COLUMN = {name: [np.nan] for name in ("sepal_length", "sepal_width", "
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """The demo, and a policy with action bounds."""
+    """The demo, a policy that clips its actions, and one that squashes them."""
     folder, sources = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("sources")
     shutil.copytree(DEMO, folder, dirs_exist_ok=True)
     (sources / "stats.json").write_text(json.dumps(synthetic.ARM_STATISTICS))
@@ -136,6 +137,7 @@ def models(tmp_path_factory):
         *("--to", folder / "arm", "--activation", "elu", "--log-std", "pi/logstd"),
         *("--normalize", sources / "stats.json", "--action-low", "-2", "--action-high", "2"),
     )
+    synthetic_policies.AGENTS["squashed"].write(folder / "squashed")
     return folder
 
 

@@ -183,6 +183,8 @@ tests:
       - {series: 'probserve_policy_actions_total{model="bad",version="1",action="1"}', values: 0+500x59 30000+100x20}
       - {series: 'probserve_policy_draws_total{model="bad",version="2"}', values: 0+1000x80}
       - {series: 'probserve_policy_clipped_draws_total{model="bad",version="2"}', values: 0+100x59 6000+600x20}
+      - {series: 'probserve_policy_draws_total{model="bad",version="3"}', values: 0+1000x80}
+      - {series: 'probserve_policy_saturated_draws_total{model="bad",version="3"}', values: 0+100x59 6000+700x20}
       - {series: 'probserve_policy_draws_total{model="good",version="1"}', values: 0+1000x80}
       - {series: 'probserve_policy_clipped_draws_total{model="good",version="1"}', values: 0+600x80}
     alert_rule_test:
@@ -194,3 +196,5 @@ tests:
             exp_annotations: {summary: "40% of the actions of bad:1 differ from the past day's."}
           - exp_labels: {model: bad, version: "2", severity: warning, signal: clipping}
             exp_annotations: {summary: "bad:2 clips 50% more of its draws than in the past day."}
+          - exp_labels: {model: bad, version: "3", severity: warning, signal: saturation}
+            exp_annotations: {summary: "bad:3 has 60% more of its draws at its bounds than in the past day."}

@@ -131,10 +131,13 @@ _POSITIVE, _NEGATIVE = (
 POLICIES = [
     graph("Policy: entropy", "suffix: nats", "The mean over rows. A Gaussian's can be negative.",
           {VERSION_NAME: f"({_POSITIVE} - {_NEGATIVE}) / {rate('policy_rows_total', VERSION)}"}),
-    graph("Policy: action shares", "percentunit", "Of a categorical policy's draws.",
+    graph("Policy: action shares", "percentunit", "Of a discrete policy's draws, in each part.",
           {VERSION_NAME + " {{action}}": ratio("policy_actions", "policy_draws", "action")}),
-    graph("Policy: clipped actions", "percentunit", "Draws that fell outside the action bounds.",
-          {VERSION_NAME: ratio("policy_clipped_draws", "policy_draws")}),
+    graph("Policy: clipped actions", "percentunit",
+          "Draws that fell outside the action bounds, or for a squashed or deterministic policy, "
+          "at their edge.",
+          {VERSION_NAME: ratio("policy_clipped_draws", "policy_draws"),
+           VERSION_NAME + " saturated": ratio("policy_saturated_draws", "policy_draws")}),
 ]  # fmt: skip
 
 
