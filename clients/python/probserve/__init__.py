@@ -1,5 +1,6 @@
 """The Python client of probserve. It needs grpcio, protobuf and NumPy, and never TensorFlow."""
 
+from probserve._agent import Agent
 from probserve._async_client import AsyncClient
 from probserve._channel import Tls
 from probserve._client import Client
@@ -18,6 +19,7 @@ from probserve._results import ResponsibilitiesResult, SampleResult, ScoreResult
 from probserve._rows import TableRows
 
 __all__ = [
+    "Agent",
     "AsyncClient",
     "CallLimits",
     "Client",

@@ -21,7 +21,10 @@ class ColumnShape:
 
 @dataclass(frozen=True)
 class RowShape:
-    """One row of `values` or `given`. `form` is "text", "numbers" or "category"."""
+    """One row of `values` or `given`. `form` is "text", "numbers" or "category".
+
+    A policy's may also be "categories" (several codes), "flags", "image" or "mapping".
+    """
 
     form: str
     width: int
@@ -29,6 +32,14 @@ class RowShape:
     columns: tuple[ColumnShape, ...]
     subwords: bool = False
     """Text: whitespace is part of the tokens, as for a Transformer. Otherwise they are words."""
+    shape: tuple[int, ...] = ()
+    """The axes of a row that has several. An image's are height, width and channels."""
+    counts: tuple[int, ...] = ()
+    """Categories: how many there are to choose from, for each code."""
+    name: str = ""
+    """A part of a mapping: its key."""
+    parts: tuple["RowShape", ...] = ()
+    """A mapping: its parts."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,8 @@ class VersionInfo:
     device: str
     labels: tuple[str, ...]
     table: TableContents | None = None
+    state_width: int = 0
+    """Recurrent policy: the numbers in a row of `state`."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +173,7 @@ def _read_version(version: models_pb2.ModelVersion) -> VersionInfo:
         device=version.device,
         labels=tuple(version.labels),
         table=_read_table(version.table) if version.HasField("table") else None,
+        state_width=version.state_width,
     )
 
 
@@ -170,4 +184,14 @@ def _read_table(table: models_pb2.TableContents) -> TableContents:
 
 def _read_shape(shape: models_pb2.RowShape) -> RowShape:
     columns = tuple(ColumnShape(c.name, c.categories, tuple(c.labels)) for c in shape.columns)
-    return RowShape(shape.form, shape.width, shape.choices, columns, shape.subwords)
+    return RowShape(
+        form=shape.form,
+        width=shape.width,
+        choices=shape.choices,
+        columns=columns,
+        subwords=shape.subwords,
+        shape=tuple(shape.shape),
+        counts=tuple(shape.counts),
+        name=shape.name,
+        parts=tuple(map(_read_shape, shape.parts)),
+    )

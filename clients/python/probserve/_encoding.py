@@ -15,6 +15,8 @@ from probserve.v1.inference_pb2 import ResponsibilitiesRequest, SampleRequest, S
 from probserve.v1.models_pb2 import GetModelRequest
 
 RPCS = {"score": "Score", "sample": "Sample", "responsibilities": "Responsibilities"}
+TENSOR_OPTIONS = ("mask", "state")
+LIST_OPTIONS = ("end", "episode_start", "stop")
 
 Arguments: TypeAlias = dict[str, Any]
 """`values` and `given` in plain forms, and the options, by name. What is not set is absent."""
@@ -30,7 +32,14 @@ class ScoreOptions(TypedDict, total=False):
     stride: int | None
     """Transformer: scores text beyond the context, with a window that moves by so many tokens."""
     mask: ArrayLike | None
-    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
+    """Discrete policy: flags for the allowed actions, [rows, actions] or [actions]."""
+    state: ArrayLike | None
+    """Recurrent policy: the `state` of the step before. Without it, an episode starts."""
+    episode_start: ArrayLike | None
+    """Recurrent policy: one flag a row, which makes the rows consecutive steps.
+
+    `state` is then the one row from before the first.
+    """
 
 
 class SampleOptions(TypedDict, total=False):
@@ -55,7 +64,9 @@ class SampleOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     """Language model: a draw ends once its text holds this string, or any of these."""
     mask: ArrayLike | None
-    """Categorical policy: flags for the allowed actions, [rows, actions] or [actions]."""
+    """Discrete policy: flags for the allowed actions, [rows, actions] or [actions]."""
+    state: ArrayLike | None
+    """Recurrent policy: the `state` of the step before. Without it, an episode starts."""
     row_offset: int | None
     """The number of the first row, when this call is a piece of a larger one."""
     draw_offset: int | None
@@ -115,7 +126,7 @@ def arguments_of(message: Any) -> Arguments:
             value = _payloads.read(value)
         elif type(value) is Tensor:
             value = tensors.read(value)
-        elif field.name in ("end", "stop"):
+        elif field.name in LIST_OPTIONS:
             value = value[:]
         if field.name not in ("model", "raw_results"):
             arguments[field.name] = value
@@ -135,10 +146,10 @@ def read_arguments(
         raise _unreadable(field, cause) from None
     if options:
         # The message's own fields know each option's type and range.
-        small = {name: value for name, value in options.items() if name != "mask"}
+        large = _OPTIONS[method].intersection(TENSOR_OPTIONS, options)
+        small = {name: value for name, value in options.items() if name not in large}
         arguments |= arguments_of(encode(method, "", None, None, small))
-        if (mask := options.get("mask")) is not None:
-            arguments["mask"] = _rows.numbers("mask", mask)
+        arguments |= {n: _rows.numbers(n, options[n]) for n in large if options[n] is not None}
     return arguments
 
 
@@ -147,13 +158,14 @@ def _unreadable(field: str, cause: Exception) -> Error:
 
 
 def _set_option(message: Any, name: str, value: Any) -> None:
-    if name == "mask":
-        tensors.write(message.mask, _rows.numbers(name, value))
-    elif name == "end":
+    if name in TENSOR_OPTIONS:
+        tensors.write(getattr(message, name), _rows.numbers(name, value))
+    elif name in ("end", "episode_start"):
         flags = np.atleast_1d(_rows.numbers(name, value))
         if flags.ndim != 1 or not flags.size or not np.isin(flags, (0, 1)).all():
-            raise invalid(f"end: got {value!r}; expected one flag, or one per row", name)
-        message.end.extend(flags.astype(bool).tolist())
+            expected = "one flag, or one per row" if name == "end" else "one flag per row"
+            raise invalid(f"{name}: got {value!r:.200}; expected {expected}", name)
+        getattr(message, name).extend(flags.astype(bool).tolist())
     elif name == "stop":
         _set_stops(message, value)
     else:

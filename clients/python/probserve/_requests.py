@@ -20,6 +20,7 @@ from numpy import ndarray
 from probserve import _encoding, tensors
 
 _TEMPLATE_OPTIONS = frozenset({"temperature", "greedy", "impute"})
+_SIZED_OPTIONS = (*_encoding.TENSOR_OPTIONS, *_encoding.LIST_OPTIONS)
 _MAX_ROW_BYTES = 4096
 _MAX_NAME_LENGTH = 256
 _LARGE_BYTES = 64 << 10
@@ -150,9 +151,9 @@ def _size_of_large(model: str, values: Any, given: Any, options: dict[str, Any])
     Protobuf measures a message by encoding it, which would copy the arrays twice more.
     """
     arrays = [rows for rows in (values, given) if rows is not None]
-    if "mask" in options or "end" in options or "stop" in options:
+    if any(options.get(name) is not None for name in _SIZED_OPTIONS):
         return 0
-    if not all(type(rows) is ndarray and rows.dtype in tensors.WIRE_TYPES for rows in arrays):
+    if not all(type(x) is ndarray and tensors.wire_type(x.dtype, x.ndim) for x in arrays):
         return 0
     size = sum(rows.nbytes for rows in arrays)
     return size + len(model.encode()) + _TAG_BYTES if size > _LARGE_BYTES else 0
@@ -162,7 +163,7 @@ def _as_row(rows: Any) -> Any:
     """A number, or a plain list of floats, as an array. Anything else is left as it is."""
     if type(rows) is int or (type(rows) is list and rows and set(map(type, rows)) == {float}):
         return np.array(rows, ndmin=1)
-    return rows
+    return np.array([rows]) if type(rows) is np.int64 else rows
 
 
 def _template_options(options: dict[str, Any]) -> tuple[Any, ...] | None:
@@ -198,8 +199,10 @@ def _template(
 
 
 def _is_one_row(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """As far as its shape tells. If it is several, the server answers a stack call by call."""
     return (
-        dtype in tensors.WIRE_TYPES
-        and (len(shape) == 1 or (len(shape) == 2 and shape[0] == 1))
+        tensors.wire_type(dtype, len(shape)) is not None
+        and 0 < len(shape) < tensors.MAX_AXES
+        and (len(shape) != 2 or shape[0] == 1)
         and 0 < math.prod(shape) * dtype.itemsize <= _MAX_ROW_BYTES
     )

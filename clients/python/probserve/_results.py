@@ -27,7 +27,7 @@ class _Result:
         """The results as columns of one length, for `pandas.DataFrame` and its like.
 
         A matrix becomes the columns `NAME_0`, `NAME_1` and so on, and a single value is repeated.
-        `columns` names those of `values` or `imputed` instead.
+        `columns` names those of `values` or `imputed` instead. `state` stays one column, of arrays.
         """
         rows, table = len(self.log_prob), dict[str, Any]()
         for name, value in self._present():
@@ -37,6 +37,8 @@ class _Result:
                 table[name] = np.full(rows, value, np.uint64 if name == "seed" else np.int64)
             elif isinstance(value, list) or value.ndim == 1:
                 table[name] = value
+            elif name == "state":
+                table[name] = list(value)
             elif columns is None or name not in ("values", "imputed"):
                 table |= {f"{name}_{index}": cells for index, cells in enumerate(value.T)}
             else:

@@ -1,6 +1,6 @@
 """Whatever a caller holds (arrays, lists, text, mappings, data frames) in a plain form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -190,6 +190,8 @@ def _read_columns(field: str, columns: Iterable[tuple[Any, Any]], ordered: bool)
 
 def _read_column(field: str, name: Any, cells: Any) -> NDArray[Any] | Texts:
     cells = _unmasked(cells)
+    if isinstance(cells, list | tuple) and _are_like_arrays(cells):
+        return np.array(cells)
     array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
     if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
         return Texts("" if _is_missing(cell) else str(cell) for cell in array)
@@ -201,6 +203,13 @@ def _read_column(field: str, name: Any, cells: Any) -> NDArray[Any] | Texts:
         # Such as dates. The server refuses this stand-in only if the model reads the column.
         return Texts(f"<{type(cell).__name__}>" for cell in array)
     return found.view(Flags) if _holds_flags(array) else found
+
+
+def _are_like_arrays(cells: Sequence[Any]) -> bool:
+    """Such as each step's image, whose pixels must keep their type."""
+    if not all(_is_array(cell) and getattr(cell, "ndim", 0) for cell in cells):
+        return False
+    return len({cell.shape for cell in cells}) == 1
 
 
 def _holds_flags(array: NDArray[Any]) -> bool:

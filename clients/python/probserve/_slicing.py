@@ -14,6 +14,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from probserve import _shapes
 from probserve._decoding import Fields
 from probserve._descriptions import RowShape, VersionInfo
 from probserve._encoding import Arguments
@@ -45,10 +46,14 @@ class Piece:
 
 
 class Slicer:
-    """Slices one call's arguments, for one version of its model."""
+    """Slices one call's arguments, for one version of its model.
+
+    A trajectory's piece starts from the state of the last that was gathered, so they go in order.
+    """
 
     def __init__(self, method: str, arguments: Arguments, version: VersionInfo) -> None:
         self._shared = arguments
+        self._carried: Arguments = {}
         self._samples = method == "sample"
         self._draws: int = arguments.get("n", 1)
         if self._draws < 1:
@@ -86,10 +91,12 @@ class Slicer:
         left_out = (self._draws - draws) * self._draw_cost
         cost = int(self._costs[rows.stop] - self._costs[row]) - left_out
         outputs = range(output, output + len(rows) * draws)
-        return Piece(self._shared | fields, outputs, rows, cost)
+        return Piece(self._shared | fields | self._carried, outputs, rows, cost)
 
     def gather(self, results: Fields, piece: Piece, found: Fields) -> None:
         """Copies a piece's results into their place in the whole call's."""
+        if "episode_start" in self._shared and "state" in found:
+            self._carried = {"state": found["state"][-1].copy()}
         for name, value in found.items():
             if isinstance(value, np.ndarray):
                 if name not in results:
@@ -129,15 +136,18 @@ def _per_row(
     fields = {
         name: _payload(name, request[name], shapes[name]) for name in shapes if name in request
     }
-    if "mask" in request:
-        fields["mask"] = _array(request["mask"], version.values.choices)
-    if "end" in request:
-        fields["end"] = _Field(len(request["end"]), request["end"].__getitem__)
+    widths = {"mask": _shapes.mask_width(version.values), "state": version.state_width}
+    fields |= {name: _array(request[name], widths[name]) for name in widths if name in request}
+    for name in ("end", "episode_start"):
+        if name in request:
+            fields[name] = _Field(len(request[name]), request[name].__getitem__)
     lead = "given" if samples else "values"
     rows = fields[lead].rows if lead in fields else 1
     if not rows:
         raise invalid(f"{lead}: the batch is empty; expected at least one row", lead)
     # The server cannot check this: it sees only pieces, whose rows might happen to agree.
+    if "episode_start" in fields:
+        _check_trajectory(fields, rows)
     for name, field in fields.items():
         if field.rows not in (1, rows):
             expected = "1" if rows == 1 else f"{rows}, one for each, or 1 for all"
@@ -147,11 +157,20 @@ def _per_row(
     return {name: field for name, field in fields.items() if field.rows > 1}, rows
 
 
+def _check_trajectory(fields: dict[str, _Field], rows: int) -> None:
+    if (flags := fields["episode_start"].rows) != rows:
+        problem = f"got {flags} flags for {rows} rows of values; expected one for each"
+        raise invalid(f"episode_start: {problem}", "episode_start")
+    if "state" in fields and (states := fields["state"].rows) != 1:
+        problem = f"got {states} rows; with episode_start, expected 1, from before row 0"
+        raise invalid(f"state: {problem}", "state")
+
+
 def _payload(name: str, rows: Plain, shape: RowShape) -> _Field:
     if isinstance(rows, np.ndarray):
-        return _array(rows, shape.width)
+        return _shaped(name, rows, shape) if shape.shape else _array(rows, shape.width)
     if isinstance(rows, Columns):
-        return _columns(name, rows, shape)
+        return _mapping(name, rows, shape) if shape.parts else _columns(name, rows, shape)
     if isinstance(rows, TableRows):
         return _table_rows(name, rows)
     if isinstance(rows, Texts):
@@ -169,6 +188,31 @@ def _count_tokens(texts: Texts, shape: RowShape) -> list[int]:
 def _array(array: Any, width: int) -> _Field:
     rows = len(array) if array.ndim > 1 or (array.ndim and width == 1) else 1
     return _Field(rows, array.__getitem__, lambda: array.shape[-1])
+
+
+def _shaped(name: str, array: Any, shape: RowShape) -> _Field:
+    """A wrong shape is refused here, since a piece of it might happen to have the right one."""
+    if (rows := _shapes.count_rows(array, shape)) is None:
+        part = f"in {shape.name!r}, " if shape.name else ""
+        raise invalid(f"{name}: {part}{_shapes.wrong_shape(array, shape)}", name)
+    return _Field(rows, array.__getitem__)
+
+
+def _mapping(name: str, table: Columns, shape: RowShape) -> _Field:
+    """The keys that the model does not read are left out, since their rows cannot be told."""
+    cells, parts = dict(table.cells), dict[str, _Field]()
+    for part in shape.parts:
+        if part.name not in cells:
+            keys = ", ".join(repr(part.name) for part in shape.parts)
+            problem = f"{part.name!r} is missing; expected a mapping with the keys {keys}"
+            raise invalid(f"{name}: {problem}", name)
+        parts[part.name] = _payload(name, cells[part.name], part)
+    first, rows = shape.parts[0].name, parts[shape.parts[0].name].rows
+    for key, field in parts.items():
+        if field.rows != rows:
+            problem = f"{key!r} has {field.rows} rows, but {first!r} has {rows}"
+            raise invalid(f"{name}: {problem}; expected as many of each", name)
+    return _Field(rows, lambda at: Columns([(k, f.take(at)) for k, f in parts.items()], False))
 
 
 def _columns(name: str, table: Columns, shape: RowShape) -> _Field:

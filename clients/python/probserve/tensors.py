@@ -15,15 +15,28 @@ DTYPES: dict[int, np.dtype[Any]] = {
     data_pb2.DATA_TYPE_INT32: np.dtype("<i4"),
     data_pb2.DATA_TYPE_INT64: np.dtype("<i8"),
     data_pb2.DATA_TYPE_BOOL: np.dtype("?"),
+    data_pb2.DATA_TYPE_UINT8: np.dtype("u1"),
 }
-WIRE_TYPES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
+WIRE_TYPES: dict[np.dtype[Any], Any] = {
+    dtype: code for code, dtype in DTYPES.items() if code != data_pb2.DATA_TYPE_UINT8
+}
+"""Those that every release of the server knows."""
+MAX_AXES = 8
 _FEW = 256
+
+
+def wire_type(dtype: np.dtype[Any], axes: int) -> Any:
+    """The `DataType` in which such an array travels as it is, or None if it must be `widened`.
+
+    A server that does not know UINT8 takes no more than two axes either, so it loses nothing.
+    """
+    return data_pb2.DATA_TYPE_UINT8 if axes > 2 and dtype == np.uint8 else WIRE_TYPES.get(dtype)
 
 
 def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
     """Fills an empty `tensor` from a numeric array, as bytes if `raw` and else as numbers."""
     code = WIRE_TYPES.get(array.dtype)
-    if code is None:
+    if code is None and (code := wire_type(array.dtype, array.ndim)) is None:
         array = widened(array)
         code = WIRE_TYPES[array.dtype]
     tensor.dtype = code
@@ -36,7 +49,7 @@ def write(tensor: Tensor, array: NDArray[Any], raw: bool = True) -> None:
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
-    """A numeric array whose type is none of `WIRE_TYPES`, in the one that it travels as."""
+    """A numeric array that has no `wire_type`, in the one that it travels as."""
     return array.astype("<i8" if np.can_cast(array.dtype, np.int64) else "<f8")
 
 
@@ -57,8 +70,8 @@ def read(tensor: Tensor) -> NDArray[Any]:
         array = np.frombuffer(data, dtype)
     if not (axes := len(tensor.shape)):
         return array
-    if axes > 8:
-        raise ValueError(f"has {axes} axes; expected 1 or 2")
+    if axes > MAX_AXES:
+        raise ValueError(f"has {axes} axes; expected at most {MAX_AXES}")
     shape = tensor.shape[:]
     if min(shape) < 0 or math.prod(shape) != array.size:
         raise ValueError(f"has {array.size} elements, which does not fit its shape {shape}")

@@ -15,8 +15,9 @@ from probserve_server.transport.codecs import native
 def as_call(method: str, model: str, arguments: Arguments) -> Call:
     """Arrays go as they are. Text and tables are read just as a server would read them."""
     call = Call(model, method, options=dict(arguments))
-    if "mask" in arguments:
-        call.options["mask"] = _as_sent(arguments["mask"])
+    for name in _encoding.TENSOR_OPTIONS:
+        if name in arguments:
+            call.options[name] = _as_sent(arguments[name])
     others = {}
     for field in ("values", "given"):
         if type(rows := call.options.pop(field, None)) is np.ndarray:
@@ -61,7 +62,7 @@ def _as_token(made: Outputs, first_row: int) -> Token:
 
 
 def _as_sent(array: Array) -> Array:
-    array = array if array.dtype in tensors.WIRE_TYPES else tensors.widened(array)
+    array = array if tensors.wire_type(array.dtype, array.ndim) else tensors.widened(array)
     return array if array.ndim else array.reshape(1)
 
 

@@ -62,7 +62,8 @@ class LocalModel:
         self.name, self.version = servable.name, servable.version
         self._reference = f"{self.name}:{self.version}"
         self.info = describe(catalog, self._reference).serving(self._reference)
-        width = self.info.values.width + self.info.given.width
+        shapes = (self.info.values, self.info.given, *self.info.given.parts)
+        width = self.info.state_width + sum(shape.width for shape in shapes)
         self._piece_cost = max(1, min(_PIECE_ROWS, _PIECE_CELLS // max(1, width)))
         self._stepper = Stepper(catalog, servable)
         self._shows_progress = shows_progress
