@@ -1,4 +1,4 @@
-"""What both generations of Stable-Baselines share: settings, spaces and activations."""
+"""What both generations of Stable-Baselines share: from an agent as it was read to its bundle."""
 
 import base64
 import json
@@ -7,31 +7,38 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from probserve_server.bundle.manifest import Provenance, source_name
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.policy.agent_statistics import find_statistics
+from probserve_server.importers.policy.agent_inputs import describe_inputs
+from probserve_server.importers.policy.agent_statistics import Training, find_statistics
+from probserve_server.importers.policy.heads import Head
 from probserve_server.importers.policy.networks import (
+    LINEAR,
     Dense,
     Nonlinearity,
+    Part,
     PolicyWeights,
-    policy_draft,
+    assemble,
 )
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, Unrecorded
 from probserve_server.importers.policy.policy_classes import OwnClass
+from probserve_server.importers.policy.spaces import Actions
 from probserve_server.importers.sources.formats import Source
-from probserve_server.importers.sources.inert import Instance, short_name
+from probserve_server.importers.sources.inert import Instance
 from probserve_server.importers.sources.pickles import parse_pickle
+from probserve_server.models.policy.encoders.specs import InputSpec
 
 _log = logging.getLogger(__name__)
 
-ONLY_MLP = "only the MLP policies of PPO, A2C and their like are"
+HIDDEN: Nonlinearity = ("tanh", None)
+"""Marks a layer that has the agent's activation, until it is known which that is."""
+
 _RECORDED = (
-    "layers", "value_layers", "alpha", "log_std", "categorical", "weights", "action_low",
-    "action_high", "epsilon", "q_values", "deterministic", "squash", "log_std_range", "noise_std",
+    "layers", "value_layers", "log_std", "categorical", "weights", "action_low", "action_high",
+    "q_values", "deterministic", "squash", "log_std_range",
 )  # fmt: skip
+_EXPLORATION = {"q-network": {"alpha", "epsilon"}, "deterministic": {"noise_std"}}
 
 
 class AgentData:
@@ -45,6 +52,11 @@ class AgentData:
         if isinstance(value, dict) and ":serialized:" in value:
             return parse_pickle(base64.b64decode(value[":serialized:"]), f"the field {name}")
         return value
+
+    def space(self, name: str) -> Instance:
+        if not isinstance(space := self.get(name), Instance):
+            raise FileError(f"the agent was saved without its `{name}`, which the import needs")
+        return space
 
     def class_in(self, name: str) -> object:
         """None if it is absent. One that cannot be read is a record that shows nothing."""
@@ -60,42 +72,64 @@ class AgentData:
 
 
 @dataclass(frozen=True)
+class Network:
+    inputs: list[InputSpec]
+    """Without their statistics."""
+    weights: PolicyWeights
+    head: Head
+    parts: tuple[Part, ...] = ()
+    """Its CNNs and LSTMs."""
+
+
+@dataclass(frozen=True)
 class Agent:
-    observation_space: Instance
-    action_space: Instance
-    network: Callable[[], PolicyWeights]
-    """Without activations. It is called once the spaces are known to be supported."""
+    actions: Actions
+    network: Callable[[PolicyOptions], Network]
     function: Nonlinearity | Unrecorded
     """The hidden layers' activation."""
     own_class: OwnClass | None
     steps: int | None = None
-    normalised: bool | None = None
-    """Whether it was trained behind a VecNormalize, if the file shows that."""
+    training: Training | None = None
 
 
 def import_agent(source: Source, agent: Agent, options: PolicyOptions) -> Draft:
     options.refuse("a Stable-Baselines agent, whose file settles it", *_RECORDED)
-    sizes = _observation_size(agent.observation_space), _action_size(agent.action_space)
-    network = agent.network()
+    network = agent.network(options)
+    _refuse_other_exploration(network.head, options)
     _check_class(agent.own_class, options)
-    function = _function(agent, options)
-    if sizes != (found := (network.actor[0].inputs, network.actor[-1].outputs)):
-        raise FileError(f"the spaces have the sizes {sizes}, but the network has {found}")
-    if (short_name(agent.action_space) == "Box") != (network.log_std is not None):
-        raise FileError(f"the network's head does not suit its {short_name(agent.action_space)}")
-    if network.log_std is not None:
-        low, high = (agent.action_space.attribute(s).ravel().tolist() for s in ("low", "high"))
-        options = replace(options, action_low=low, action_high=high)
-    statistics = find_statistics(source.path, agent.normalised, options)
-    actor, critic = (_activated(layers, function) for layers in (network.actor, network.critic))
-    draft = policy_draft(
-        replace(network, actor=actor, critic=critic),
-        replace(options, normalize=statistics),
-        Provenance(source=source_name(source.path), format=source.format.value, step=agent.steps),
+    weights = _activated(network.weights, _function(agent, options))
+    statistics = find_statistics(source.path, agent.training, options)
+    inputs = describe_inputs(network.inputs, statistics, agent.training)
+    if statistics:
+        _log.info("observations are normalised with %s", statistics.path)
+    axes = agent.actions.shape
+    actions = Part({"action_shape": axes if len(axes) > 1 else None})
+    origin = Provenance(
+        source=source_name(source.path), format=source.format.value, step=agent.steps
     )
-    if "observation.mean" in draft.shapes():
-        _log.info("observations are normalised with %s", statistics)
-    return draft
+    return assemble(weights, network.head, origin, inputs, actions, *network.parts)
+
+
+def actor_critic_head(actions: Actions, weights: PolicyWeights) -> Head:
+    """The distribution that PPO, A2C and their like have for each action space."""
+    outputs, log_std = weights.actor[-1].outputs, weights.log_std
+    if log_std is not None:
+        actions.require(outputs, "Box")
+        record = {"type": "gaussian", "log_std": weights.log_std_form, "bounded": True}
+        return Head(record, actions.bounds)
+    records: dict[str, dict[str, Any]] = {
+        "Discrete": {"type": "categorical"},
+        "MultiDiscrete": {"type": "multi-categorical", "counts": actions.counts},
+        "MultiBinary": {"type": "bernoulli"},
+    }
+    actions.require(outputs, *records)
+    return Head(records[actions.kind])
+
+
+def _refuse_other_exploration(head: Head, options: PolicyOptions) -> None:
+    kind = head.record["type"]
+    others = set().union(*_EXPLORATION.values()) - _EXPLORATION.get(kind, set())
+    options.refuse(f"this agent, whose head is {kind}", *others)
 
 
 def _check_class(cls: OwnClass | None, options: PolicyOptions) -> None:
@@ -117,28 +151,13 @@ def _function(agent: Agent, options: PolicyOptions) -> Nonlinearity:
     return agent.function
 
 
-def _activated(layers: list[Dense], function: Nonlinearity) -> list[Dense]:
-    return [*(replace(layer, function=function) for layer in layers[:-1]), layers[-1]]
+def _activated(weights: PolicyWeights, function: Nonlinearity) -> PolicyWeights:
+    def chain(layers: list[Dense]) -> list[Dense]:
+        return [x if x.function == LINEAR else replace(x, function=function) for x in layers]
 
-
-def _observation_size(space: Instance) -> int:
-    if short_name(space) != "Box":
-        raise FileError(f"a {short_name(space)} observation space is not supported; only a Box is")
-    low = space.attribute("low")
-    if low.ndim == 3 and low.dtype == np.uint8:
-        raise FileError("image observations are not supported")
-    if low.ndim > 1:
-        _log.info("an observation of shape %s is sent as one row, in C order", list(low.shape))
-    return int(low.size)
-
-
-def _action_size(space: Instance) -> int:
-    if short_name(space) == "Box":
-        return int(space.attribute("low").size)
-    if short_name(space) != "Discrete":
-        raise FileError(
-            f"a {short_name(space)} action space is not supported; only Discrete and Box are"
-        )
-    if start := space.attributes.get("start", 0):
-        raise FileError(f"a Discrete action space that starts at {start} is not supported")
-    return int(space.attribute("n"))
+    return replace(
+        weights,
+        actor=chain(weights.actor),
+        critic=chain(weights.critic),
+        action_critics=list(map(chain, weights.action_critics)),
+    )

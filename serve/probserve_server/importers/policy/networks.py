@@ -91,6 +91,14 @@ class PolicyWeights:
     action_critics: list[list[Dense]] = field(default_factory=list)
     """In place of `critic`: some of one shape, which read the features and then an action."""
 
+    @property
+    def log_std_form(self) -> LogStd | None:
+        if self.log_std is None:
+            return None
+        if isinstance(self.log_std, Dense):
+            return "layer"
+        return "variable" if self.log_std.ndim == 1 else "state-dependent"
+
 
 @dataclass(frozen=True)
 class Part:
@@ -112,7 +120,8 @@ def policy_draft(network: PolicyWeights, options: PolicyOptions, provenance: Pro
     """Applies `normalize` and the flags of the head. The other options are the reader's."""
     check_sizes(network.actor, network.critic)
     last = network.actor[-1]
-    head = flagged_head(last.name, last.outputs, log_std_form(network, options), options)
+    _check_log_std(network.log_std, last, options)
+    head = flagged_head(last.name, last.outputs, network.log_std_form, options)
     statistics = network.statistics
     if options.normalize:
         statistics = read_normalization(options.normalize, network.actor[0].inputs)
@@ -146,23 +155,33 @@ def assemble(network: PolicyWeights, head: Head, provenance: Provenance, *parts:
     for part in parts:
         fields, tensors = fields | part.fields, tensors | part.tensors
     spec = manifest.parse(PolicySpec, fields, "")
+    _check_fit(network, spec)
     return Draft("policy", spec, provenance, tensors, format=spec.format)
 
 
-def log_std_form(network: PolicyWeights, options: PolicyOptions) -> LogStd | None:
-    log_std, last = network.log_std, network.actor[-1]
-    if log_std is None:
-        return None
-    if options.alpha is not None:
+def _check_log_std(log_std: Dense | Array | None, last: Dense, options: PolicyOptions) -> None:
+    if log_std is not None and options.alpha is not None:
         raise FileError("--alpha is for a categorical policy, and cannot go with --log-std")
-    if not isinstance(log_std, Dense):
-        return "variable" if log_std.ndim == 1 else "state-dependent"
-    if log_std.name == last.name or log_std.kernel.shape != last.kernel.shape:
+    if isinstance(log_std, Dense) and (
+        log_std.name == last.name or log_std.kernel.shape != last.kernel.shape
+    ):
         raise FileError(
             f"--log-std: {log_std.name} must be a layer beside {last.name}, "
             f"of the same shape {list(last.kernel.shape)}"
         )
-    return "layer"
+
+
+def _check_fit(network: PolicyWeights, spec: PolicySpec) -> None:
+    """Each chain must take what the observation, or the layer before, gives."""
+    critics = filter(None, (network.critic, *network.action_critics))
+    chains = [(network.actor, spec.actor_sizes), *((x, spec.critic_sizes) for x in critics)]
+    if isinstance(network.log_std, Dense):
+        chains.append(([network.log_std], spec.actor_sizes[-2:]))
+    for layers, sizes in chains:
+        if [layer.kernel.shape for layer in layers] != list(itertools.pairwise(sizes)):
+            found = ", ".join(f"{x.name} ({x.inputs}-{x.outputs})" for x in layers)
+            needed = "-".join(map(str, sizes))
+            raise FileError(f"the spaces need the sizes {needed}, but the network has {found}")
 
 
 def _note_precision(precision: str) -> None:

@@ -3,20 +3,27 @@
 import io
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probserve_server.errors import FileError
-from probserve_server.importers.policy.agents import ONLY_MLP, Agent, AgentData
+from probserve_server.importers.policy.agents import (
+    HIDDEN,
+    Agent,
+    AgentData,
+    Network,
+    actor_critic_head,
+)
 from probserve_server.importers.policy.networks import (
     Dense,
     Nonlinearity,
     PolicyWeights,
     check_sizes,
 )
-from probserve_server.importers.policy.options import Unrecorded
+from probserve_server.importers.policy.options import PolicyOptions, Unrecorded
 from probserve_server.importers.policy.policy_classes import (
     Library,
     OwnClass,
@@ -24,9 +31,10 @@ from probserve_server.importers.policy.policy_classes import (
     own_activation,
     own_class,
 )
+from probserve_server.importers.policy.spaces import read_actions, read_inputs
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.embedded_code import lineage
-from probserve_server.importers.sources.inert import Name, short_name
+from probserve_server.importers.sources.inert import Instance, Name, short_name
 from probserve_server.importers.sources.pickles import read_pickle
 from probserve_server.models.calls import Array
 from probserve_server.models.policy.spec import ACTIVATIONS
@@ -49,6 +57,7 @@ _LIBRARY = Library(
     }),
 )  # fmt: skip
 
+_ONLY_MLP = "of stable-baselines 2, only the MLP policies of PPO, A2C and their like are"
 # By a part of the policy class's name.
 _OTHER_POLICIES = {
     ".sac.": "the tanh-squashed policy of SAC",
@@ -78,24 +87,35 @@ def _agent(setting: Callable[[str], Any], arrays: list[Array] | dict[str, Array]
     named = [cls.name for cls in lineage(setting("policy")) if isinstance(cls, Name)]
     for part, other in _OTHER_POLICIES.items():
         if any(part in name for name in named):
-            raise FileError(f"{other} is not supported; {ONLY_MLP}")
+            raise FileError(f"{other} is not supported; {_ONLY_MLP}")
     if keywords.get("feature_extraction") == "cnn" or keywords.get("cnn_extractor"):
-        raise FileError(f"a policy with a `cnn_extractor` is not supported; {ONLY_MLP}")
+        raise FileError(f"a policy with a `cnn_extractor` is not supported; {_ONLY_MLP}")
     cls = own_class(setting("policy"), _LIBRARY)
-    is_gaussian = short_name(setting("action_space")) == "Box"
-
-    def network() -> PolicyWeights:
-        if isinstance(arrays, dict):
-            return _network({name.removesuffix(":0"): array for name, array in arrays.items()})
-        return _network(_named(arrays, _depths(keywords, cls is None), is_gaussian))
-
-    return Agent(
-        setting("observation_space"),
-        setting("action_space"),
-        network,
-        _function(keywords.get("act_fun"), cls),
-        cls,
+    _check_spaces(setting("observation_space"), setting("action_space"))
+    inputs, actions = (
+        read_inputs(setting("observation_space")),
+        read_actions(setting("action_space")),
     )
+
+    def network(_: PolicyOptions) -> Network:
+        if isinstance(arrays, dict):
+            weights = _network({name.removesuffix(":0"): array for name, array in arrays.items()})
+        else:
+            weights = _network(
+                _named(arrays, _depths(keywords, cls is None), actions.kind == "Box")
+            )
+        return Network(inputs, weights, actor_critic_head(actions, weights))
+
+    return Agent(actions, network, _function(keywords.get("act_fun"), cls), cls)
+
+
+def _check_spaces(observations: Instance, actions: Instance) -> None:
+    if (kind := short_name(observations)) != "Box":
+        raise FileError(f"a {kind} observation space is not supported; only a Box is")
+    if (low := observations.attribute("low")).ndim == 3 and low.dtype == np.uint8:
+        raise FileError("image observations are not supported")
+    if (kind := short_name(actions)) not in ("Discrete", "Box"):
+        raise FileError(f"a {kind} action space is not supported; only Discrete and Box are")
 
 
 def _function(function: object, cls: OwnClass | None) -> Nonlinearity | Unrecorded:
@@ -168,12 +188,13 @@ def _network(tensors: dict[str, Array]) -> PolicyWeights:
 
     def take(name: str) -> Dense:
         if f"{name}/w" not in left:
-            raise FileError(f"a policy with no model/{name}/w is not supported; {ONLY_MLP}")
+            raise FileError(f"a policy with no model/{name}/w is not supported; {_ONLY_MLP}")
         return Dense(name, left.pop(f"{name}/w"), left.pop(f"{name}/b"))
 
     def hidden(family: str) -> list[Dense]:
         names = (f"{family}_fc{index}" for index in itertools.count())
-        return list(map(take, itertools.takewhile(lambda name: f"{name}/w" in left, names)))
+        present = itertools.takewhile(lambda name: f"{name}/w" in left, names)
+        return [replace(take(name), function=HIDDEN) for name in present]
 
     shared = hidden("shared")
     actor, critic = ([*shared, *hidden(head), take(head)] for head in ("pi", "vf"))
