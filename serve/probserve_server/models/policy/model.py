@@ -143,7 +143,7 @@ class Policy(Model):
             self._trajectory = self._runner(SCORE, program, drift.watch_scores, loops * _LOOP_FLOPS)
 
     def _draw(self, program: Program, keys: Array, *rows: Array) -> Outputs:
-        return program(noise.uniform(keys, self.spec.actions), *rows)
+        return program(noise.uniform(keys, self._head.noise_width(self.spec.actions)), *rows)
 
     def _runner(
         self,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Distribution(ABC):
     """Of an action, in float64, with one row of parameters for each observation.
 
-    `uniform` is [rows, outputs], strictly between 0 and 1.
+    `uniform` is [rows, `Head.noise_width`], strictly between 0 and 1.
     """
 
     facts: dict[str, Tensor]
@@ -52,6 +52,10 @@ class Head(ABC):
     bounds: "Bounds | None" = None
     saturates = False
     """Whether its draws stay within the bounds of themselves, and so can pile up there."""
+
+    def noise_width(self, outputs: int) -> int:
+        """The uniform numbers in a draw. A flag has one output, but is a choice between two."""
+        return sum(self.counts) if self.counts else outputs
 
     @abstractmethod
     def read_actions(self, values: Payload | None) -> Array: ...
