@@ -1,4 +1,4 @@
-"""A damaged Keras file gets a message, whatever it does to the HDF5 library."""
+"""A damaged policy file gets a message, whatever it does to the library that reads it."""
 
 import io
 import random
@@ -12,9 +12,18 @@ from probserve_server.errors import FileError
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.importers.sources import hdf5
+from tests.support import cases
 from tests.support.server import cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+TORCH = cases.DATA / "torch/files"
+WEIGHTS = {
+    "half.pt": PolicyOptions(activation="elu"),
+    "old.pt": PolicyOptions(activation="elu"),
+    "brain.safetensors": PolicyOptions(activation="elu"),
+    "ppo-box.onnx": PolicyOptions(),
+}
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +99,41 @@ def test_seeded_damage_is_refused_or_leaves_the_network_whole(saved, tmp_path, m
         else:
             assert draft.architecture.summary() == "4-4-3 tanh, categorical"
     assert refused >= 4
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_weights_that_are_cut_short_or_a_pointer_are_refused(tmp_path, name):
+    whole = (TORCH / name).read_bytes()
+    for size in (0, 5, 40, len(whole) // 2, len(whole) - 1):
+        output = refusal(tmp_path, whole[:size], name)
+        assert "cut short" in output or "damaged" in output
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+    assert "Git LFS pointer" in refusal(tmp_path, pointer, name)
+
+
+def test_a_tensor_that_claims_more_than_is_stored_is_not_built(tmp_path):
+    # The first weight's shape, (8, 5), becomes (8, 2**31 - 1).
+    claimed = (TORCH / "old.pt").read_bytes().replace(b"K\x08K\x05", b"K\x08J\xff\xff\xff\x7f")
+    (tmp_path / "m.pt").write_bytes(claimed)
+    with pytest.raises(FileError, match=r"shape \[8, 2147483647\], and only 150 numbers"):
+        import_policy(tmp_path / "m.pt", WEIGHTS["old.pt"])
+
+
+def test_flaxs_format_is_not_called_damaged(tmp_path):
+    assert "Flax's format" in refusal(tmp_path, b"\x81\xa6params\x80", "dqn_jax.cleanrl_model")
+
+
+@pytest.mark.parametrize("count", [10, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_seeded_damage_to_weights_ends_in_a_bundle_or_a_message(tmp_path, name, count):
+    whole, refused = (TORCH / name).read_bytes(), 0
+    for seed in range(count):
+        draw, content = random.Random(seed), bytearray(whole)
+        for place in draw.sample(range(len(whole)), 2):
+            content[place] = draw.randrange(256)
+        (tmp_path / name).write_bytes(content)
+        try:
+            import_policy(tmp_path / name, WEIGHTS[name])
+        except FileError:
+            refused += 1
+    assert refused >= count // 5

@@ -58,6 +58,8 @@ def flattened_late(layer):
         (lambda: sequence(layers.Dense(3, "hard_sigmoid"), layers.Dense(3)), "", "hard_sigmoid"),
         (lambda: sequence(layers.Dense(3), layers.ELU(0.5)), "", "ELU, with these settings"),
         (lambda: sequence(layers.Dense(3, "tanh"), layers.Rescaling(2)), "", "tanh-squashed"),
+        (lambda: sequence(layers.Dense(3, "tanh")), "--deterministic", "needs --squash"),
+        (lambda: sequence(layers.Dense(3, "softmax")), "--epsilon 0", "which ends in softmax"),
         (lambda: sequence(layers.Dense(3, "sigmoid")), "", "ends in sigmoid"),
         (lambda: sequence(layers.Dense(3), shape=(2, 2)), "", "needs a Flatten"),
         (lambda: flattened_late(layers.Normalization(1, name="n")), "", "Flatten before 'n'"),
@@ -74,6 +76,15 @@ def flattened_late(layer):
 def test_a_keras_model_that_cannot_be_served_exactly(tmp_path, model, flags, cause):
     assert cause in run(saved(model(), tmp_path / "m.keras"), tmp_path, *flags.split())
     assert not (tmp_path / "p").exists()
+
+
+def test_a_last_tanh_becomes_the_heads(tmp_path):
+    model = sequence(layers.Dense(2, "tanh"))
+    source, flags = saved(model, tmp_path / "m.keras"), "--squash --action-low 0 --action-high 1"
+    output = cli("import", "policy", source, "--to", tmp_path / "p", *flags.split()).output
+    assert "4-2 linear, deterministic" in output
+    stored = load_file(tmp_path / "p/1/weights.safetensors")
+    assert stored["actor.0.kernel"].tolist() == model.get_weights()[0].tolist()
 
 
 @pytest.mark.parametrize(

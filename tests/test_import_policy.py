@@ -162,3 +162,19 @@ def test_unused_statistics_are_pointed_out(tmp_path, caplog):
     variables = dense_variables({"pi/out": (4, 3)}) | {"pi/obs_rms/std": np.ones(4, "f4")}
     run(write_checkpoint(tmp_path / "run/model", variables), tmp_path)
     assert "pi/obs_rms/std may be observation statistics" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "head"),
+    [
+        ("--epsilon 0.1", "Q-network, epsilon 0.1"),
+        ("--deterministic --noise-std 0.5", "deterministic with Gaussian noise"),
+        ("--squash --action-low 0 --action-high 1 --log-std pi/logstd", "squashed-gaussian"),
+    ],
+)
+def test_a_checkpoint_takes_the_flags_of_each_head(tmp_path, flags, head):
+    variables = dense_variables({"pi/fc": (4, 2), "qf1/fc": (6, 1)})
+    if "--squash" in flags:
+        variables |= dense_variables({"qf2/fc": (6, 1)})
+    source = write_checkpoint(tmp_path / "run/model", variables | {"pi/logstd": np.zeros(2, "f4")})
+    assert f"4-2 linear, {head}" in run(source, tmp_path, "--layers", "pi/fc", *flags.split())

@@ -137,7 +137,7 @@ def squashed():
         (lambda: GaussianMixture, {}, "got the class GaussianMixture; expected a fitted"),
         (lambda: FRAME, {}, "DataFrame; expected a fitted"),
         (lambda: keras.Sequential([keras.layers.Dense(2)]), {}, "has no weights yet"),
-        (squashed, {}, "tanh-squashed policy is not supported"),
+        (squashed, {}, "tanh-squashed policy needs squash=True"),
         (squashed, {"activation": "relu"}, "`activation` does not apply to a Keras model"),
         (squashed, {"kind": "lm"}, "kind: got 'lm'"),
         (lambda: GaussianMixture().fit(ROWS), {"alpha": 2}, "it takes columns, labels"),

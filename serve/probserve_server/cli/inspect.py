@@ -1,6 +1,7 @@
 """`probserve inspect`."""
 
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import click
@@ -10,15 +11,22 @@ from probserve_server.bundle.reading import Bundle
 from probserve_server.cli.output import Records, say
 from probserve_server.cli.parameters import PATH
 from probserve_server.errors import FileError
-from probserve_server.importers.detect import import_any
+from probserve_server.importers.detect import import_any, is_transformer_lm
 from probserve_server.importers.lm import lstm
 from probserve_server.importers.lm.transformer import runs
-from probserve_server.importers.lm.transformer.importing import is_transformer
-from probserve_server.importers.policy import chains
+from probserve_server.importers.policy import chains, suggestions
+from probserve_server.importers.policy.importing import import_policy
+from probserve_server.importers.policy.onnx_policy import Traced
 from probserve_server.importers.policy.options import NeedsFlag
+from probserve_server.importers.policy.sb3_policy_files import is_saved_policy
+from probserve_server.importers.policy.suggestions import Suggestion
+from probserve_server.importers.policy.torch_layers import dense_layers
 from probserve_server.importers.policy.variables import Variables, checkpoint_variables
+from probserve_server.importers.sources import state_dicts
 from probserve_server.importers.sources.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
-from probserve_server.importers.sources.formats import identify
+from probserve_server.importers.sources.faults import reading
+from probserve_server.importers.sources.formats import STATE_DICTS, Format, Source, identify
+from probserve_server.importers.sources.onnx_files import read_graph
 from probserve_server.models.base import Spec
 from probserve_server.models.kinds import read_spec
 
@@ -34,7 +42,7 @@ def inspect(path: Path) -> None:
         path = path.parent
     if (path / layout.MANIFEST).exists():
         _show_bundle(path)
-    elif is_transformer(path):
+    elif is_transformer_lm(path):
         _show({"steps": _listed(runs.checkpoints(path))})
         _show_source(path)
     elif is_checkpoint(path):
@@ -42,6 +50,10 @@ def inspect(path: Path) -> None:
             _show_checkpoint(checkpoint)
     elif folders := _bundles_under(path):
         _list_bundles(folders)
+    elif (source := identify(path)).format in STATE_DICTS:
+        _show_state_dict(source)
+    elif source.format is Format.ONNX:
+        _show_graph(source)
     else:
         _show_source(path)
 
@@ -101,6 +113,50 @@ def _show_variables(variables: Variables) -> None:
         for chain in chains.candidate_chains(layers)[:12]:
             _show({"layers": chains.describe(chain)})
     _show_shapes(variables.shapes, variables.labels)
+
+
+def _show_state_dict(source: Source) -> None:
+    with reading(source.path, "a state dict"):
+        saved = state_dicts.load(source)
+        if is_saved_policy(saved):
+            _show_source(source.path)
+            return
+        file = state_dicts.flatten(source, saved)
+    layers = dense_layers(file).values()
+    _show({"format": source.format})
+    _show({"layers": _listed(f"{x.name} ({x.inputs}-{x.outputs})" for x in layers)})
+    _show_command(source, lambda: suggestions.for_state_dict(file))
+    _show_shapes(file.shapes)
+
+
+def _show_graph(source: Source) -> None:
+    with reading(source.path, "an ONNX model"):
+        traced = Traced.of(read_graph(source.path))
+    _show({"format": f"{source.format}, opset {traced.graph.opset}"})
+    for line in traced.describe():
+        _show({"output": line})
+    _show_command(source, Suggestion, lambda: suggestions.for_graph(traced))
+    _show_shapes({name: array.shape for name, array in traced.graph.weights.items()})
+
+
+def _show_command(source: Source, *attempts: Callable[[], Suggestion]) -> None:
+    """The first of these that imports the source. If none does, the last one's fault."""
+    for attempt in attempts:
+        try:
+            suggestion = attempt()
+            draft = import_policy(source.path, suggestion.options)
+            break
+        except FileError as error:
+            problem = str(error).removeprefix(f"{source.path}: ")
+    else:
+        _show({"problem": problem})
+        return
+    assert isinstance(draft.architecture, Spec)
+    command = ["probserve", "import", "policy", str(source.path), "--to", "models/agent"]
+    _show({"policy": draft.architecture.summary()})
+    _show({"to import": shlex.join(command + suggestion.arguments)})
+    for doubt in suggestion.doubts:
+        _show({"check": doubt})
 
 
 def _bundles_under(path: Path) -> list[Path]:

@@ -8,11 +8,13 @@ from probserve_server.bundle import layout
 from probserve_server.bundle.writing import Draft, publish
 from probserve_server.errors import FileError
 from probserve_server.importers.lm import lstm
+from probserve_server.importers.lm.transformer.files import CONFIG
 from probserve_server.importers.lm.transformer.importing import import_transformer, is_transformer
 from probserve_server.importers.mixture.importing import NPZ_ARRAYS, import_mixture
+from probserve_server.importers.policy import torch_layers
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
-from probserve_server.importers.sources import checkpoint
+from probserve_server.importers.sources import checkpoint, state_dicts
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.formats import MIXTURES, Format, identify
 from probserve_server.importers.varfeeder import is_varfeeder
@@ -26,7 +28,7 @@ _TABLE_SUFFIXES = {
 
 def kind_of(path: Path) -> str:
     """Which `import` command is for a source. JSON is taken for a mixture's."""
-    if is_transformer(path):
+    if is_transformer_lm(path):
         return "lm"
     if is_varfeeder(path):
         return "table"
@@ -46,6 +48,27 @@ def kind_of(path: Path) -> str:
     return "mixture" if source.format in MIXTURES else "policy"
 
 
+def is_transformer_lm(path: Path) -> bool:
+    return is_transformer(path) and not _is_policy_with_config(path)
+
+
+def _is_policy_with_config(path: Path) -> bool:
+    """The hub's mixin saves any PyTorch module as `model.safetensors` beside a `config.json`."""
+    folder = path if path.is_dir() else path.parent
+    if not (path == folder or path.suffix == ".safetensors") or not (folder / CONFIG).is_file():
+        return False
+    if b'"model_type"' in (folder / CONFIG).read_bytes():
+        return False
+    try:
+        source = identify(path)
+        if source.format is not Format.SAFETENSORS:
+            return False
+        file = state_dicts.flatten(source, state_dicts.load(source))
+    except FileError:
+        return False
+    return bool(torch_layers.dense_layers(file)) and not torch_layers.is_transformer(file)
+
+
 def _is_lm(path: Path) -> bool:
     with checkpoint.open_checkpoint(path) as opened:
         return lstm.is_lstm(opened)
@@ -60,7 +83,7 @@ def model_folder(source: Path, new_folder: Callable[[], Path]) -> Path:
 
 
 def import_any(path: Path) -> Draft:
-    if is_transformer(path):
+    if is_transformer_lm(path):
         return import_transformer(path)
     source = identify(path)
     if source.format is Format.CHECKPOINT:

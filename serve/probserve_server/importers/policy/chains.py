@@ -4,6 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from probserve_server.errors import FileError
 
 _KERNEL_NAMES = ("kernel", "weights", "w", "W")
 _BIAS_NAMES = ("bias", "biases", "b", "B")
@@ -21,6 +24,7 @@ class Layer:
     """Of a weight-normalised layer, whose `kernel` is only a direction."""
     inputs: int
     outputs: int
+    separator: str = "/"
 
     @property
     def variables(self) -> list[str]:
@@ -28,14 +32,14 @@ class Layer:
 
     @property
     def scope(self) -> str:
-        return self.name.rpartition("/")[0]
+        return self.name.rpartition(self.separator)[0]
 
-    @property
+    @cached_property
     def family(self) -> str:
         """The name without its numbers. Within a family, the numbers give the order."""
         return re.sub(r"_?\d+", "", self.name)
 
-    @property
+    @cached_property
     def numbers(self) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", self.name)]
 
@@ -61,9 +65,36 @@ def dense_layers(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Layer]:
     return layers
 
 
-def only_chain(layers: Sequence[Layer]) -> Chain | None:
+def named_chain(layers: dict[str, Layer], names: list[str] | None, flag: str) -> Chain:
+    for name in names or ():
+        if name not in layers:
+            raise FileError(
+                f"{flag}: there is no layer {name!r}; the layers are {', '.join(layers)}"
+            )
+    return tuple(layers[name] for name in names or ())
+
+
+def only_actor(
+    layers: dict[str, Layer], critic: Chain, log_std: Layer | str | None
+) -> Chain | None:
+    """The one chain of the layers that have no other role."""
+    free = [layer for layer in layers.values() if layer != log_std and layer not in critic]
+    # The actor may have layers of its own, or share the first of the critic's.
+    for shared in range(max(1, len(critic))):
+        chain = _only_chain([*critic[:shared], *free]) if free else None
+        if chain and (not critic or chain[0].inputs == critic[0].inputs):
+            return chain
+    return None
+
+
+def whole_chains(layers: Sequence[Layer]) -> list[Chain]:
+    """The orders that use every layer."""
+    return [chain for chain in _longest_chains(layers) if len(chain) == len(layers)]
+
+
+def _only_chain(layers: Sequence[Layer]) -> Chain | None:
     """The one order that uses every layer, unless it may be two networks that happen to fit."""
-    whole = [chain for chain in _longest_chains(layers) if len(chain) == len(layers)]
+    whole = whole_chains(layers)
     return whole[0] if len(whole) == 1 and not _splits(whole[0]) else None
 
 

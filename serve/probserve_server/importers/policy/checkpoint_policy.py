@@ -2,29 +2,25 @@
 
 import logging
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from posixpath import dirname
-
-import numpy as np
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
 from probserve_server.importers.policy import chains, weightless_layers
 from probserve_server.importers.policy.chains import Chain, Layer
+from probserve_server.importers.policy.conventions import unnamed_log_std
+from probserve_server.importers.policy.named_weights import read_chain, read_log_std
 from probserve_server.importers.policy.networks import (
     LINEAR,
-    Dense,
     Nonlinearity,
     PolicyWeights,
     policy_draft,
-    weight_normalised,
 )
 from probserve_server.importers.policy.options import (
     NeedsFlag,
     PolicyOptions,
     Unrecorded,
-    maybe_log_std,
 )
 from probserve_server.importers.policy.variables import Variables
 from probserve_server.models.calls import Array
@@ -37,16 +33,16 @@ _OPTIMISER_STATE = re.compile(r"/(Adam|Adagrad|RMSProp|Momentum|ExponentialMovin
 _NORMALISATION_LAYER = re.compile(r"/(gamma|moving_mean)$")
 _NORMALIZATION_STATE = re.compile(r"/(adapt_)?variance$")
 
-Reader = Callable[[str], Array]
-
 
 def import_variables(variables: Variables, options: PolicyOptions) -> Draft:
     layers = chains.dense_layers(variables.shapes)
-    _refuse_other_models(variables, layers)
+    _refuse_other_models(variables, layers, options)
     options = _with_own_names(variables, options)
     log_std = _find_log_std(variables, layers, options)
-    critic = _named_chain(layers, options.value_layers, "--value-layers")
-    actor = _named_chain(layers, options.layers, "--layers") or _find_actor(layers, critic, log_std)
+    critic = chains.named_chain(layers, options.value_layers, "--value-layers")
+    actor = chains.named_chain(layers, options.layers, "--layers") or _find_actor(
+        layers, critic, log_std
+    )
     _check_plain_layers(variables, actor + critic, log_std)
     if not options.layers:
         _check_nothing_is_skipped(variables, layers, log_std)
@@ -61,9 +57,9 @@ def import_variables(variables: Variables, options: PolicyOptions) -> Draft:
     function = _function(variables, options) if actor[1:] or critic[1:] else LINEAR
     weightless_layers.check_none_is_lost(variables.weightless, options)
     network = PolicyWeights(
-        _read_chain(read, "actor", actor, function),
-        _read_chain(read, "critic", critic, function),
-        _read_log_std(read, log_std, actor),
+        read_chain(read, "actor", actor, function),
+        read_chain(read, "critic", critic, function),
+        read_log_std(read, log_std, actor),
     )
     origin = {"weights": "ema" if averaged else options.weights, "averaged": tuple(averaged)}
     return policy_draft(network, options, variables.provenance.model_copy(update=origin))
@@ -86,17 +82,19 @@ def _with_own_names(variables: Variables, options: PolicyOptions) -> PolicyOptio
     )
 
 
-def _refuse_other_models(variables: Variables, layers: dict[str, Layer]) -> None:
+def _refuse_other_models(
+    variables: Variables, layers: dict[str, Layer], options: PolicyOptions
+) -> None:
     if not layers:
         raise FileError(
             f"{variables.path} has no dense layers (such as NAME/kernel); "
             "`probserve inspect` lists what it has"
         )
     scopes = {part for name in layers for part in name.split("/")}
-    if {"qf1", "qf2"} <= scopes:
-        raise FileError(
+    if {"qf1", "qf2"} <= scopes and not options.squash:
+        raise NeedsFlag(
             f"{variables.path} has the twin critics of SAC or TD3, whose actions are squashed "
-            "by tanh; a tanh-squashed policy is not supported"
+            "by tanh; a tanh-squashed policy needs --squash, and its --layers"
         )
 
 
@@ -110,11 +108,11 @@ def _find_log_std(
                 f"--log-std: there is no variable or layer {name!r}; `probserve inspect` lists them"
             )
         return layers.get(name, name)
-    for variable in () if options.categorical else _model_variables(variables):
+    for variable in () if options.denies_log_std else _model_variables(variables):
         names = f"{variable}/{variables.labels.get(variable, '')}"
         if _LOOKS_LIKE_LOG_STD.search(names) and not _is_statistic(variable, layers):
             scope = variable.rpartition("/")[0]
-            raise maybe_log_std(scope if scope in layers else variable)
+            raise unnamed_log_std(scope if scope in layers else variable, options)
     return None
 
 
@@ -126,22 +124,10 @@ def _is_statistic(variable: str, layers: dict[str, Layer]) -> bool:
     return bool(_STATISTIC.search(variable)) and variable.rpartition("/")[0] not in layers
 
 
-def _named_chain(layers: dict[str, Layer], names: list[str] | None, flag: str) -> Chain:
-    for name in names or ():
-        if name not in layers:
-            raise FileError(
-                f"{flag}: there is no layer {name!r}; the layers are {', '.join(layers)}"
-            )
-    return tuple(layers[name] for name in names or ())
-
-
 def _find_actor(layers: dict[str, Layer], critic: Chain, log_std: Layer | str | None) -> Chain:
+    if chain := chains.only_actor(layers, critic, log_std):
+        return chain
     free = [layer for layer in layers.values() if layer != log_std and layer not in critic]
-    # The actor may have layers of its own, or share the first of the critic's.
-    for shared in range(max(1, len(critic))):
-        chain = chains.only_chain([*critic[:shared], *free]) if free else None
-        if chain and (not critic or chain[0].inputs == critic[0].inputs):
-            return chain
     offers = chains.candidate_chains([*critic[:-1], *free])[:12] if free else []
     listing = "".join(f"\n  {chains.describe(chain)}" for chain in offers)
     raise NeedsFlag(
@@ -199,32 +185,3 @@ def _function(variables: Variables, options: PolicyOptions) -> Nonlinearity:
     doubts = (f"the Keras layer {name} may set one" for name in variables.weightless)
     reason = "a file of weights does not record its activation"
     return options.required_activation(Unrecorded(reason, "TensorFlow", next(doubts, None)))
-
-
-def _read_chain(read: Reader, role: str, chain: Chain, function: Nonlinearity) -> list[Dense]:
-    if chain:
-        _log.info("%s: %s", role, chains.describe(chain))
-    layers = [_read_layer(read, layer) for layer in chain]
-    return [*(replace(layer, function=function) for layer in layers[:-1]), *layers[-1:]]
-
-
-def _read_layer(read: Reader, layer: Layer) -> Dense:
-    kernel = read(layer.kernel)
-    if layer.gain:
-        kernel = weight_normalised(layer.name, kernel, read(layer.gain))
-    return Dense(
-        layer.name, kernel, read(layer.bias).ravel() if layer.bias else np.zeros(layer.outputs)
-    )
-
-
-def _read_log_std(read: Reader, log_std: Layer | str | None, actor: Chain) -> Dense | Array | None:
-    if log_std is None:
-        return None
-    if isinstance(log_std, Layer):
-        if log_std in actor:
-            raise FileError(f"--log-std: {log_std.name} must be a layer beside the policy's last")
-        return _read_layer(read, log_std)
-    values, width = read(log_std), actor[-1].outputs
-    if values.squeeze().shape not in ((), (width,)):
-        raise FileError(f"--log-std: {log_std} has shape {list(values.shape)}; expected [{width}]")
-    return np.broadcast_to(values.ravel(), width)

@@ -44,6 +44,8 @@ class Output:
     layers: list[Dense]
     """Folded, so they may include identity layers that the model does not have."""
     softmax: bool
+    tanh: bool
+    """Whether it ends in one. Like a softmax, that is the head's and not among `layers`."""
 
     def __str__(self) -> str:
         return f"{self.layers[-1].name} ({self.layers[-1].outputs})"
@@ -168,9 +170,10 @@ def _starts_by_normalising(graph: Graph) -> bool:
 
 def _output(names: list[str], steps: list[Step], width: int) -> Output:
     steps = [s for s in steps if not (isinstance(s, Function) and s.activation == "linear")]
-    softmax = isinstance(steps[-1], Function) and steps[-1].activation in _SOFTMAXES
+    ending = steps[-1].activation if isinstance(steps[-1], Function) else None
+    softmax, tanh = ending in _SOFTMAXES, ending == "tanh"
     dense = [step.name for step in steps if isinstance(step, Dense)]
-    return Output(names, dense, fold(steps[: len(steps) - softmax], width), softmax)
+    return Output(names, dense, fold(steps[: len(steps) - (softmax or tanh)], width), softmax, tanh)
 
 
 def _assign_roles(outputs: list[Output], options: PolicyOptions) -> PolicyWeights:
@@ -186,6 +189,7 @@ def _assign_roles(outputs: list[Output], options: PolicyOptions) -> PolicyWeight
     if unused := [str(output) for output in free if output not in (actor, critic)]:
         _log.warning("these outputs are NOT used: %s", ", ".join(unused))
     _check_outputs(actor, critic, log_std)
+    _check_ending(actor, options)
     head = log_std.layers[-1] if log_std else None
     return PolicyWeights(actor.layers, critic.layers if critic else [], head)
 
@@ -222,7 +226,12 @@ def _check_outputs(actor: Output, critic: Output | None, log_std: Output | None)
     for output in filter(None, (actor, critic, log_std)):
         last = output.layers[-1]
         if last.function[0] == "tanh" and output is actor:
-            raise FileError(f"{last.name} ends in tanh; a tanh-squashed policy is not supported")
+            raise FileError(
+                f"{last.name} has further steps after its tanh; a tanh-squashed policy must end "
+                "there, and have its bounds from --action-low and --action-high"
+            )
+        if output.tanh and (log_std or output is not actor):
+            raise FileError(f"{last.name} ends in tanh, which only a deterministic action may")
         if last.function != LINEAR or (output.softmax and (log_std or output is not actor)):
             raise FileError(
                 f"{last.name} ends in {'softmax' if output.softmax else last.function[0]}, which "
@@ -230,6 +239,17 @@ def _check_outputs(actor: Output, critic: Output | None, log_std: Output | None)
             )
     if log_std and not _same_layers(actor.layers[:-1], log_std.layers[:-1]):
         raise FileError(f"--log-std: {log_std} must take the same hidden layer as {actor}")
+
+
+def _check_ending(actor: Output, options: PolicyOptions) -> None:
+    if actor.softmax:
+        others = ("epsilon", "q_values", "deterministic", "squash")
+        options.refuse(f"{actor}, which ends in softmax", *others)
+    if actor.tanh and not options.squash:
+        raise NeedsFlag(
+            f"{actor.layers[-1].name} ends in tanh; a tanh-squashed policy needs --squash, "
+            "--action-low and --action-high"
+        )
 
 
 def _same_layers(left: list[Dense], right: list[Dense]) -> bool:

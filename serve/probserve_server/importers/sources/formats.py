@@ -1,5 +1,6 @@
 """Telling a source's format from its contents."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,9 +12,17 @@ from probserve_server.importers.sources.faults import reading
 from probserve_server.importers.sources.inert import short_name
 from probserve_server.importers.sources.other_formats import refuse_other_lm
 from probserve_server.importers.sources.pickles import is_pickle, read_pickle
+from probserve_server.importers.sources.torch_files import is_old_format
 
 RESULT_FILE = "result.json"
 _MODEL_SUFFIXES = (".zip", ".pkl", ".pickle", ".joblib", ".skops", ".keras", ".h5")
+_WEIGHTS_SUFFIXES = (".pt", ".pth", ".cleanrl_model", ".safetensors", ".onnx")
+# A header's length, which is under 4 GB, and then its JSON.
+_SAFETENSORS_START = re.compile(rb"(?s).{4}\0{4}\{")
+# The format's version, and then the tag of one of a model's other fields.
+_ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_MESSAGEPACK_START = re.compile(rb"[\x81-\x8f][\xa1-\xbf]")
+_SAVE_STATE_DICT = "save `torch.save(model.state_dict(), path)`, or export the model to ONNX"
 _STATISTICS = ("VecNormalize", "RunningMeanStd")
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -31,9 +40,13 @@ class Format(StrEnum):
     SB2_PICKLE = "sb2-pkl"
     KERAS = "keras"
     KERAS_H5 = "keras-h5"
+    TORCH = "pytorch"
+    SAFETENSORS = "safetensors"
+    ONNX = "onnx"
 
 
 MIXTURES = (Format.JSON, Format.NPZ, Format.SKLEARN_PICKLE, Format.SKOPS)
+STATE_DICTS = (Format.TORCH, Format.SAFETENSORS)
 
 _MEMBERS = {
     Format.SB3: {"data", "policy.pth"},
@@ -73,13 +86,24 @@ def _file_format(path: Path) -> Format:
     refuse_lfs_pointer(path)
     refuse_other_lm(path)
     start = _start(path)
+    # A header's length can spell any other format's first bytes, so this comes first.
+    if _SAFETENSORS_START.match(start):
+        return Format.SAFETENSORS
+    if _ONNX_START.match(start):
+        return Format.ONNX
+    if is_old_format(start):
+        return Format.TORCH
     if start.startswith(b"PK"):
         return _zip_format(Archive(path))
     if start.startswith(b"\x89HDF"):
         return Format.KERAS_H5
     if is_pickle(path):
         return _pickle_format(path)
-    if path.suffix in _MODEL_SUFFIXES:
+    if path.suffix == ".cleanrl_model" and _MESSAGEPACK_START.match(start):
+        raise FileError(
+            f"{path} has Flax's format, as CleanRL's JAX agents do; it is not supported"
+        )
+    if path.suffix in (*_MODEL_SUFFIXES, *_WEIGHTS_SUFFIXES):
         raise FileError(f"{path} is damaged: it does not start as a {path.suffix} file does")
     return Format.JSON
 
@@ -87,11 +111,13 @@ def _file_format(path: Path) -> Format:
 def _zip_format(archive: Archive) -> Format:
     if found := _by_members(archive):
         return found
-    if any(name.endswith("/data.pkl") for name in archive.names):
-        raise FileError(
-            "a bare PyTorch file does not describe its network, so it is not supported; "
-            "for a Stable-Baselines3 agent, give the zip that `model.save` wrote"
-        )
+    inner = {name.partition("/")[2] for name in archive.names}
+    if "constants.pkl" in inner:
+        raise FileError(f"TorchScript is code, so it is not supported; {_SAVE_STATE_DICT}")
+    if "archive_format" in inner:
+        raise FileError(f"a `torch.export` program is not supported; {_SAVE_STATE_DICT}")
+    if "data.pkl" in inner:
+        return Format.TORCH
     if not all(name.endswith(".npy") for name in archive.names):
         members = ", ".join(sorted(archive.names)[:6])
         raise FileError(f"the zip is in no known format; unpack it, if a model is among {members}")
@@ -120,11 +146,8 @@ def _in_folder(folder: Path) -> Source:
             "a SavedModel holds code, so it is not supported; "
             f"its weights are the checkpoint {folder / 'variables'}"
         )
-    files = sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix in _MODEL_SUFFIXES and path.name[0] != "." and not holds_statistics(path)
-    )
+    # An agent's own file says more than the weights that were exported beside it.
+    files = _files(folder, _MODEL_SUFFIXES) or _files(folder, _WEIGHTS_SUFFIXES)
     if not files:
         refuse_other_lm(folder)
         return _zipped(folder, f"holds no bundle, checkpoint, model file or {RESULT_FILE}")
@@ -132,6 +155,14 @@ def _in_folder(folder: Path) -> Source:
         names = ", ".join(path.name for path in files)
         raise FileError(f"{folder} holds several models; name one of: {names}")
     return identify(files[0])
+
+
+def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix in suffixes and path.name[0] != "." and not holds_statistics(path)
+    )
 
 
 def _zipped(path: Path, problem: str) -> Source:

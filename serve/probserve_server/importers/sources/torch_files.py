@@ -61,15 +61,19 @@ def load(source: Path | bytes, where: str) -> object:
 
 
 def read_state_dict(content: bytes, where: str) -> dict[str, Array]:
-    records = load(content, where)
+    return arrays(load(content, where), where)
+
+
+def arrays(records: object, where: str) -> dict[str, Array]:
+    """The numbers of a state dict that `load` gave."""
     if not isinstance(records, dict):
         raise FileError(f"{where} holds {full_name(records)!r}; expected a state dict")
-    arrays = {}
+    state = {}
     for name, record in records.items():
         if (found := tensor(name, record)) is None:
             raise FileError(f"{name} is made by {full_name(record)!r}, which is not supported")
-        arrays[name] = found.read()
-    return arrays
+        state[name] = found.read()
+    return state
 
 
 def tensor(name: str, record: object) -> Tensor | None:
