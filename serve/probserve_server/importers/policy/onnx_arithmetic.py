@@ -45,8 +45,8 @@ def _scaled(node: Node, rows: Rows, operands: list[Any], dtype: FloatType) -> Ro
         return rows.then(Scaling(node.name, dtype, gain=-1.0))
     if node.op not in _SCALINGS or (node.op == "Div" and operands[1] is rows):
         return None
-    constant = operands[1] if operands[0] is rows else operands[0]
-    if node.op == "Sub" and operands[1] is rows:
+    constant: Array = operands[1] if operands[0] is rows else operands[0]
+    if node.op == "Sub" and operands[0] is constant:
         return rows.then(Scaling(node.name, dtype, centre=constant, gain=-1.0))
     role, neutral = _SCALINGS[node.op]
     if (constant == neutral).all():
