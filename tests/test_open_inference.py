@@ -14,6 +14,7 @@ from tests.support.cases import POLICY, assert_near
 from tests.support.synthetic import MIXTURES
 
 FORMATS = {"BOOL": "?", "INT64": "<i8", "UINT64": "<u8", "FP32": "<f4", "FP64": "<f8"}
+FORMATS["UINT8"] = "u1"
 CHOICES = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 ROWS = np.array([[1, 2, 3, 4, 5, 6, 2, 1], [0, 1, 0, 2, 0, 3, 0, 0]])
 
@@ -197,7 +198,8 @@ INVALID = [
     (request("iris", ROW, more={"outputs": [{"name": "log_prob"} | SHARED]}), "unknown parameter"),
     (request("iris", ROW | {"shape": [2, 4]}), "does not fit its shape [2, 4]"),
     (request("iris", ROW | {"shape": [-1, -4]}), "got shape [-1, -4]"),
-    (request("iris", ROW | {"shape": [1, 1, 4]}), "one or two axes"),
+    (request("iris", ROW | {"shape": [1, 1, 4]}), "got shape [1, 1, 4]; expected rows of 4"),
+    (request("iris", ROW | {"shape": [4, *[1] * 8]}), "at most 8 axes"),
     (request("iris", ROW | {"datatype": "FP32"}), "expected `fp32_contents`"),
     (request("iris", ROW | {"datatype": "FP16"}), "must be sent in `raw_input_contents`"),
     (request("iris", ROW | {"datatype": "BF16"}), "got datatype 'BF16'"),
@@ -241,9 +243,11 @@ def made_up(tensor):
     if tensor.datatype == "BYTES":
         return texts(tensor.name, "a", "the light")
     cells = np.ones([2, *tensor.shape[1:]], FORMATS[tensor.datatype])
-    return typed(tensor.name, tensor.datatype, tensor.datatype.lower(), cells)
+    field = "uint" if tensor.datatype == "UINT8" else tensor.datatype.lower()
+    return typed(tensor.name, tensor.datatype, field, cells)
 
 
+SHAPED = ("squashed", "deterministic", "q-boltzmann", "mapping", "pixels", "recurrent")
 SETTINGS = {"n": 3, "seed": 1, "temperature": 0.5, "greedy": True, "impute": True, "top_k": 2}
 SETTINGS |= {"top_p": 0.5, "max_tokens": 2, "row_offset": 1, "draw_offset": 1}
 SETTINGS |= {"top_logprobs": 2, "stop": "a", "stride": 9}
@@ -254,9 +258,10 @@ def every_call(metadata, config, method):
     """With the fewest inputs, with all, and with each option."""
     inputs = {tensor.name: made_up(tensor) for tensor in metadata.inputs}
     required = {tensor.name for tensor in config.input if not tensor.optional} | {"values"}
-    fewest = [inputs[name] for name in PAYLOADS[method] if name in required]
+    payloads = [name for name in inputs if name.partition(".")[0] in PAYLOADS[method]]
+    fewest = [inputs[name] for name in payloads if name in required]
     yield request(metadata.name, *fewest, method=method)
-    yield request(metadata.name, *map(inputs.get, PAYLOADS[method]), method=method)
+    yield request(metadata.name, *map(inputs.get, payloads), method=method)
     for option in filter(None, metadata.properties[f"{method}_options"].split(",")):
         if option in inputs:
             yield request(metadata.name, *fewest, inputs[option], method=method)
@@ -269,7 +274,9 @@ def fits(described, found):
     return described.datatype == found.datatype and all(a in (-1, b) for a, b in sizes)
 
 
-@pytest.mark.parametrize("model", ["lm", "gpt2", "iris", "mix-low-rank", "policy", "arm", *POLICY])
+@pytest.mark.parametrize(
+    "model", ["lm", "gpt2", "iris", "mix-low-rank", "policy", "arm", *POLICY, *SHAPED]
+)
 def test_the_metadata_lists_exactly_what_real_answers_hold(ask, model):
     metadata, config = ask("ModelMetadata", name=model), ask("ModelConfig", name=model).config
     listed, seen = {output.name: output for output in metadata.outputs}, set()

@@ -141,12 +141,16 @@ class HttpClient:
 def plain(value):
     """Arrays as lists, and NaN as None."""
     if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
+        return value.tolist() if value.dtype.kind in "iub" else plain(value.tolist())
     if isinstance(value, dict):
         return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return None if value != value else value
+
+
+class _Result(SimpleNamespace):
+    entropy = state_value = q_values = state = None
 
 
 def _result(document):
@@ -154,7 +158,7 @@ def _result(document):
     for name in found.keys() & {"top_token_ids", "top_log_probs"}:  # No tokens, so no width.
         k = max(row.shape[-1] for row in found[name])
         found[name] = [row.reshape(len(row), k) for row in found[name]]
-    return SimpleNamespace(**{"finished": None} | found)
+    return _Result(**{"finished": None} | found)
 
 
 def _array(name, value):

@@ -51,6 +51,11 @@ def tensor_axes(option: str) -> int:
     return 2 if field.message_type is _TENSOR else int(field.is_repeated)
 
 
+def is_flags(option: str) -> bool:
+    """For one that has `tensor_axes`: whether its cells are true or false."""
+    return option != "state"
+
+
 def is_texts(option: str) -> bool:
     """Whether it is a list of strings, which holds for every row."""
     return option in _FIELDS and _FIELDS[option].type == FieldDescriptor.TYPE_STRING
@@ -85,7 +90,7 @@ def from_tensor(name: str, cells: Payload, limits: Limits) -> Any:
         return list(cells)
     if not isinstance(cells, np.ndarray):
         got = "text" if isinstance(cells, Texts) else "rows of another form"
-        raise InvalidField(name, f"got {got}; expected flags")
+        raise InvalidField(name, f"got {got}; expected {'flags' if is_flags(name) else 'numbers'}")
     if tensor_axes(name) == 2:
         return cells
     limits.check_rows(len(cells))

@@ -20,6 +20,7 @@ _SCALARS = {
     FieldDescriptor.TYPE_DOUBLE: {"type": "number"},
 }
 _CELL = {"type": ["number", "boolean", "string", "null"]}
+_FLAG: Schema = {"enum": [True, False, 0, 1]}
 _SEED = {
     "type": ["integer", "string"],
     "minimum": 0,
@@ -62,13 +63,15 @@ def _object(properties: dict[str, Schema], *required: str) -> Schema:
 
 def _rows() -> dict[str, Schema]:
     number = {"type": ["number", "boolean", "null"]}
-    record = _OBJECT | {"additionalProperties": _CELL}
-    columns = _OBJECT | {"additionalProperties": _any(_CELL, _list(_CELL))}
-    rows = (_list(_list(number)), _list(_STRING), _list(record), columns)
+    record = _OBJECT | {"additionalProperties": _any(_CELL, ref("Numbers"))}
+    columns = _OBJECT | {"additionalProperties": _any(_CELL, _list(_CELL), ref("Numbers"))}
+    rows = (ref("Numbers"), _list(_STRING), _list(record), columns)
     table = {"table": _STRING, "array": _STRING, "indices": _list(_INTEGER)}
     return {
-        "Rows": _any(*rows, _list(number), _STRING, number)
-        | {"description": "Lists, strings, or objects by column name. null is a missing cell."},
+        "Rows": _any(*rows, _STRING, number)
+        | {"description": "Lists, strings, or objects by column or key. null is a missing cell."},
+        "Numbers": _any(_list(number), _list(ref("Numbers")))
+        | {"description": "An array of any shape, as lists within lists."},
         "TableRows": _object(table | {"keys": _list(_any(_STRING, _INTEGER))}, "table")
         | {"description": "Rows of a feature table, in place of `values` or `given`."},
         "Real": _any({"type": ["number", "null"]}, {"enum": ["Infinity", "-Infinity"]})
@@ -85,8 +88,8 @@ def _request(message: Any) -> Schema:
             properties[field.name] = ref("Rows")
             properties[f"{field.name}_table"] = ref("TableRows")
         elif axes := options.tensor_axes(field.name):
-            flag = {"enum": [True, False, 0, 1]}
-            forms = (flag, _list(flag), _list(_list(flag)))
+            cell = _FLAG if options.is_flags(field.name) else {"type": "number"}
+            forms = (cell, _list(cell), _list(_list(cell)))
             properties[field.name] = _any(*forms[axes - 1 : axes + 1])
         elif options.is_texts(field.name):
             properties[field.name] = _any(_STRING, _list(_STRING))
@@ -121,7 +124,9 @@ def _field(field: Any) -> Schema:
         return _OBJECT | {
             "additionalProperties": _field(field.message_type.fields_by_name["value"])
         }
-    if field.message_type:
+    if field.message_type is models_pb2.RowShape.DESCRIPTOR:  # Its parts are of its own type.
+        item = ref("RowShape")
+    elif field.message_type:
         item = _message(field.message_type)
     elif field.enum_type:
         item = {"enum": [value.name for value in field.enum_type.values]}
@@ -135,6 +140,7 @@ def _descriptions() -> dict[str, Schema]:
     listing = {"models": _list(ref("Model")), "object": _STRING, "data": _list(ref("OpenAiModel"))}
     return {
         "Model": _message(models_pb2.Model.DESCRIPTOR),
+        "RowShape": _message(models_pb2.RowShape.DESCRIPTOR),
         "OpenAiModel": _object(openai, *openai),
         "ListModelsResponse": _object(listing, *listing),
         "GetModelResponse": {"allOf": [ref("Model"), ref("OpenAiModel")]},
@@ -152,7 +158,7 @@ def _open_inference() -> dict[str, Schema]:
         "datatype": {"enum": list(tensors.DATATYPES)},
         "shape": _list(_INTEGER),
     }
-    tensor = named | elements | {"data": _list(_any(_CELL, _list(_CELL)))}
+    tensor = named | elements | {"data": _list(_any(_CELL, _list(_CELL), ref("Numbers")))}
     request: dict[str, Schema] = {
         "id": _STRING,
         "parameters": parameters,

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import orjson
 
 from probserve_server.engine.limits import Limits
@@ -23,7 +24,10 @@ VALUE_BYTES = 56
 _LIST_BYTES, _OBJECT_BYTES, _MEMBER_BYTES, _STRING_BYTES = 96, 256, 64, 32
 _CHARACTER_BYTES = 4  # One emoji makes Python store a whole string so.
 _BYTES_PER_TURN = 256 << 10
-_ROW_FIELDS = 3  # `values`, `given` and `mask` can each have a list for every row.
+_ROW_FIELDS = 4  # `values`, `given`, `mask` and `state` can each have a list for every row.
+_ROW_DEPTH = 3  # In the body, and in a field. A list that lies deeper is a part of a row.
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _STRING_OR_NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
@@ -43,14 +47,14 @@ Text = bytes | bytearray
 
 def measure(text: Text, limits: Limits) -> Iterator[None]:
     """Raises TooLarge if the text is over the limits. It yields every few milliseconds."""
-    size, containers = len(text), 0
+    size, rows, depth = len(text), 0, 0
     # Columns are lists too, and a low limit on rows must not refuse a wide table.
-    most_containers = _ROW_FIELDS * (max(limits.max_call_rows, SMALL_BYTES) + 16)
+    most_rows = _ROW_FIELDS * (max(limits.max_call_rows, SMALL_BYTES) + 16)
     for syntax, quotes, quoted_bytes in _without_strings(text):
         lists, objects = syntax.count(b"["), syntax.count(b"{")
-        containers += lists + objects
-        if containers > most_containers:
-            limits.check_rows(containers // _ROW_FIELDS)
+        more, depth = _count_rows(syntax, depth)
+        if (rows := rows + more) > most_rows:
+            limits.check_rows(rows // _ROW_FIELDS)
         size += VALUE_BYTES * (syntax.count(b",") + lists) + _MEMBER_BYTES * syntax.count(b":")
         size += _LIST_BYTES * lists + _OBJECT_BYTES * objects
         size += _STRING_BYTES * quotes + _CHARACTER_BYTES * quoted_bytes
@@ -94,6 +98,13 @@ def shown(value: Any) -> str:
     if type(value) in (list, dict):
         return FORMS[type(value)]
     return orjson.dumps(value[:80] if type(value) is str else value).decode()
+
+
+def _count_rows(syntax: bytes, depth: int) -> tuple[int, int]:
+    """The lists and objects that may be rows, and the depth at the end, from that at the start."""
+    steps = np.frombuffer(syntax.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
+    opens_row = (steps > 0) & (steps.cumsum(dtype=np.int32) == _ROW_DEPTH - depth)
+    return int(np.count_nonzero(opens_row)), depth + int(steps.sum())
 
 
 def _without_strings(text: Text) -> Iterator[tuple[bytes, int, int]]:

@@ -1,17 +1,20 @@
-"""Parsed JSON as rows: lists of numbers, strings, or objects by column name.
+"""Parsed JSON as rows: lists of numbers of any depth, strings, or objects by column name.
 
 Types are checked before NumPy sees a cell, since it would read the text "1.5" as a number.
 """
 
+from contextlib import suppress
 from itertools import chain
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from probserve.tensors import MAX_AXES
 from probserve_server.engine.limits import Limits
 from probserve_server.errors import InvalidField
 from probserve_server.models.calls import Array, Columns, Flags, Payload, Texts, TokenIds
+from probserve_server.transport.codecs.json.nesting import unnest
 from probserve_server.transport.codecs.json.parsing import VALUE_BYTES, shown
 
 _NUMERIC = frozenset({float, int, bool, NoneType})
@@ -29,9 +32,9 @@ def read_rows(field: str, rows: Any, limits: Limits) -> Payload:
     forms = set(map(type, rows))
     if forms <= _NUMERIC:
         return _numbers(rows, forms)
-    limits.check_rows(len(rows))
-    if forms == {list}:
+    if forms == {list}:  # They may be the first axis of one row, which only the model can tell.
         return _read_lists(field, rows, limits)
+    limits.check_rows(len(rows))
     if forms == {str}:
         return Texts(rows)
     if forms == {dict}:
@@ -52,13 +55,33 @@ def _numbers(cells: list[Any], forms: set[type]) -> Array:
     return np.array(cells, bool if forms == {bool} else np.float64)
 
 
+def _tensor(shape: list[int], cells: list[Any], forms: set[type]) -> Array:
+    """What could be an image takes a byte a cell."""
+    if len(shape) > 2 and forms == {int}:
+        with suppress(ValueError):
+            return np.frombuffer(bytes(cells), np.uint8).reshape(shape)
+    return _numbers(cells, forms).reshape(shape)
+
+
 def _read_lists(field: str, rows: list[list[Any]], limits: Limits) -> Array | TokenIds:
-    cells = rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
+    shape, cells, forms = unnest(rows)
+    if forms <= _NUMERIC:
+        return _tensor(shape, cells, forms)
+    if len(shape) == 1:
+        return _read_ragged(field, rows, limits)
+    if len(shape) == 2 and list not in forms:
+        raise _not_a_number(field, rows)
+    raise _not_a_tensor(field, shape, cells)
+
+
+def _read_ragged(field: str, rows: list[list[Any]], limits: Limits) -> TokenIds:
+    limits.check_rows(len(rows))
+    cells = list(chain.from_iterable(rows))
     forms = set(map(type, cells))
+    if forms == {list}:
+        raise _not_a_tensor(field, [len(rows)], rows)
     if not forms <= _NUMERIC:
         raise _not_a_number(field, rows)
-    if len(set(map(len, rows))) == 1:
-        return _numbers(cells, forms).reshape(len(rows), len(rows[0]))
     if forms == {int}:
         limits.check_rows(len(cells), "tokens")
         return TokenIds(rows)
@@ -81,6 +104,8 @@ def _read_columns(field: str, columns: dict[str, list[Any]]) -> Columns:
 
 def _read_column(field: str, name: str, cells: list[Any]) -> Array | Texts:
     forms = set(map(type, cells))
+    if forms == {list} and (nested := unnest(cells))[2] <= _NUMERIC:
+        return _tensor(*nested)
     if not forms <= _SCALAR:
         if forms <= {list, dict, NoneType}:  # Refused later, and only if the model reads them.
             return Texts("" if cell is None else f"<{shown(cell)}>" for cell in cells)
@@ -114,6 +139,20 @@ def _not_a_number(field: str, rows: list[list[Any]]) -> InvalidField:
     problem = f"row {row}, column {column} is {shown(cell)}; expected a number or null"
     hint = ". To send labels, make each row an object by column name" * (type(cell) is str)
     return InvalidField(field, problem + hint, row)
+
+
+def _not_a_tensor(field: str, shape: list[int], cells: list[Any]) -> InvalidField:
+    """`cells` lie beneath the regular axes `shape`, and are not all numbers."""
+    if type(cells[0]) is list and len(shape) < MAX_AXES:
+        size = len(cells[0])
+        odd = next(i for i, c in enumerate(cells) if type(c) is not list or len(c) != size)
+        expected = f"expected a list of {size}, as the first at that depth is"
+    else:
+        odd = next(index for index, cell in enumerate(cells) if type(cell) not in _NUMERIC)
+        expected = "expected a number or null"
+    got = f"a list of {len(cells[odd])}" if type(cells[odd]) is list else shown(cells[odd])
+    place = [int(index) for index in np.unravel_index(odd, shape)]
+    return InvalidField(field, f"the item at {place} is {got}; {expected}", place[0])
 
 
 def _unlike_rows(field: str, rows: list[Any]) -> InvalidField:

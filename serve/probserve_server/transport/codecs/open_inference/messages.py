@@ -104,7 +104,7 @@ def _read_inputs(request: ModelInferRequest, limits: Limits) -> tuple[Tensors, i
 
 def _read_tensor(tensor: Any, raw: bytes | None, limits: Limits) -> Array | Texts:
     datatype = tensor.datatype
-    shape = tensors.check(datatype, tensor.shape[:8], limits)
+    shape = tensors.check(datatype, tensor.shape, limits)
     if raw is not None:
         if tensor.contents.ListFields():
             raise ValueError("has `contents` beside `raw_input_contents`; expected one of them")

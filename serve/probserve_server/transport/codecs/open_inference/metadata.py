@@ -43,7 +43,8 @@ def configure(catalog: Catalog, reference: str) -> pb.ModelConfig:
     """
     servable = catalog.find(reference)
     inputs, outputs = _signature(catalog, servable)
-    required = {"given"} if servable.model and servable.model.needs_given else set()
+    needs_given = servable.model and servable.model.needs_given
+    required = {name for name in inputs if needs_given and name.partition(".")[0] == "given"}
     return pb.ModelConfig(
         name=servable.name,
         platform=_platform(servable),

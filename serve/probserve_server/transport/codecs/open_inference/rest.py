@@ -1,6 +1,5 @@
 """The protocol's REST form: JSON, which Triton's binary tensors may follow."""
 
-from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -11,6 +10,7 @@ from probserve_server.errors import InvalidField
 from probserve_server.models.calls import TEXT_BYTES, Array, Call, Outputs, Texts
 from probserve_server.repository.catalog import Catalog
 from probserve_server.transport.codecs import options
+from probserve_server.transport.codecs.json.nesting import unnest
 from probserve_server.transport.codecs.json.parsing import Text, member, shown
 from probserve_server.transport.codecs.json.rows import data_bytes
 from probserve_server.transport.codecs.open_inference import codec, tensors
@@ -85,10 +85,8 @@ class InferRequest:
         return codec.fill_call(call, inputs, self._parameters, limits)
 
     def _read_tensor(self, name: str, tensor: dict[str, Any], limits: Limits) -> Array | Texts:
-        datatype, shape = member(tensor, "datatype", str), member(tensor, "shape", list)[:8]
-        if not set(map(type, shape)) <= {int}:
-            raise ValueError("its shape must hold whole numbers")
-        shape = tensors.check(datatype, shape, limits)
+        datatype = member(tensor, "datatype", str)
+        shape = tensors.check(datatype, member(tensor, "shape", list), limits)
         codec.refuse_extensions(name, parameters := _read_parameters(tensor))
         if "binary_data_size" not in parameters:
             return _from_data(member(tensor, "data", list), datatype, shape)
@@ -142,13 +140,10 @@ def _read_parameters(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_data(data: list[Any], datatype: str, shape: list[int]) -> Array | Texts:
-    """`data` is flat, or has a list for each row."""
-    forms = set(map(type, data))
-    if forms == {list} and len(shape) == 2:
-        if set(map(len, data)) != {shape[1]}:
-            raise ValueError(f"its rows do not fit its shape {shape}")
-        data = list(chain.from_iterable(data))
-        forms = set(map(type, data))
+    """`data` is flat, or nested as `shape` says."""
+    nesting, data, forms = unnest(data)
+    if forms == {list} or (len(nesting) > 1 and nesting != shape):
+        raise ValueError(f"its rows do not fit its shape {shape}")
     tensors.check_count(len(data), shape)
     dtype = tensors.DTYPES.get(datatype)
     kind = "T" if dtype is None else dtype.kind

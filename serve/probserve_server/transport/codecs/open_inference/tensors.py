@@ -1,11 +1,12 @@
 """The protocol's datatypes and raw tensors. What is wrong with an input is a ValueError."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from probserve.tensors import MAX_AXES
 from probserve_server.engine.limits import Limits
 from probserve_server.models.calls import Array, Texts
 
@@ -22,11 +23,13 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _LENGTH_BYTES = 4
 
 
-def check(datatype: str, shape: list[int], limits: Limits) -> list[int]:
-    """Returns the shape. No axes is one element."""
-    shape = shape or [1]
-    if len(shape) > 2 or not 0 <= min(shape) <= max(shape) < 2**31:
-        raise ValueError(f"got shape {shape}; expected the sizes of one or two axes")
+def check(datatype: str, axes: Sequence[Any], limits: Limits) -> list[int]:
+    """Returns the shape, as a list. No axes is one element."""
+    shape = list(axes[: MAX_AXES + 1]) or [1]
+    if not set(map(type, shape)) <= {int}:
+        raise ValueError("its shape must hold whole numbers")
+    if len(shape) > MAX_AXES or not 0 <= min(shape) <= max(shape) < 2**31:
+        raise ValueError(f"got shape {shape}; expected the sizes of at most {MAX_AXES} axes")
     if datatype == BYTES:
         limits.check_rows(shape[0])
         if shape[1:] not in ([], [1]):
