@@ -3,9 +3,9 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from probserve_server.readers.text import read_lines
 Numbered = tuple[int, Any]
 """A line number, and that line's text or cells."""
 
-_BATCH_ROWS = 2048
-_BATCH_SIZE = 40_000  # Numbers or characters, well within a server's default limits.
+BATCH_ROWS = 2048
+BATCH_SIZE = 40_000  # Numbers or characters, well within a server's default limits.
 
 
 def served_version(client: probserve.Client, model: str) -> tuple[str, probserve.VersionInfo]:
@@ -40,9 +40,9 @@ class Batch:
     source: str
     lines: list[int]
     rows: Any
-    """Texts, or float64 [rows, columns]."""
-    given: "Batch | None" = None
-    """Rows of another file that go with these: one each, or one for all."""
+    """Texts, float64 [rows, columns], or a policy's arguments by name."""
+    origins: "dict[str, Batch]" = field(default_factory=dict)
+    """By argument: rows of another file that go with these, one each or one for all."""
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -53,7 +53,7 @@ class Batch:
             match = re.search(r"\brow (\d+)", error.message)
             if match is None or not self.lines:
                 raise
-            blamed = self.given if self.given and error.message.startswith("given") else self
+            blamed = self.origins.get(error.message.partition(":")[0], self)
             line = blamed.lines[min(int(match[1]), len(blamed.lines) - 1)]
             message = error.message.replace(match[0], f"line {line}", 1).replace(
                 "`stride`", "--stride"
@@ -65,17 +65,16 @@ class Batch:
 def read_batches(
     path: Path,
     options: ReadOptions,
-    *shapes: probserve.RowShape,
+    shape: probserve.RowShape,
     is_given: bool = False,
-    most_rows: int = _BATCH_ROWS,
+    most_rows: int = BATCH_ROWS,
 ) -> Iterator[Batch]:
-    """The file's rows, each with the columns of all `shapes` side by side."""
-    if shapes[0].form == "text":
-        texts = (row for row in _texts(path, options, shapes[0]) if row[1].strip())
+    if shape.form == "text":
+        texts = (row for row in _texts(path, options, shape) if row[1].strip())
         yield from _grouped(path, texts, most_rows)
         return
-    for lines, rows in _blocks(path, options, shapes, is_given):
-        size = max(1, min(most_rows, _BATCH_SIZE // rows.shape[1]))
+    for lines, rows in _blocks(path, options, shape, is_given):
+        size = max(1, min(most_rows, BATCH_SIZE // rows.shape[1]))
         for part in (slice(start, start + size) for start in range(0, len(rows), size)):
             yield Batch(display_name(path), lines[part].tolist(), rows[part])
 
@@ -83,18 +82,19 @@ def read_batches(
 def read_pairs(
     file: Path, given: Path, options: ReadOptions, version: probserve.VersionInfo
 ) -> Iterator[Batch]:
-    """Batches whose `given` is the other file's matching rows, or its only row."""
+    """Batches whose origin for `given` is the other file's matching rows, or its only row."""
     rows = _each_row(file, options, version.values, is_given=False)
     conditions = _each_row(given, options, version.given, is_given=True)
     head = list(itertools.islice(conditions, 2))
     if len(head) == 1:
         shared = Batch(display_name(given), [head[0][0]], [head[0][1]])
-        yield from (replace(batch, given=shared) for batch in _grouped(file, rows))
+        yield from (replace(batch, origins={"given": shared}) for batch in _grouped(file, rows))
         return
     pairs = _pairs(rows, itertools.chain(head, conditions), display_name(file), display_name(given))
     for batch in _grouped(file, pairs, size_of=lambda pair: len(pair[0]) + len(pair[2])):
         values, lines, paired = map(list, zip(*batch.rows, strict=True))
-        yield replace(batch, rows=values, given=Batch(display_name(given), lines, paired))
+        origins = {"given": Batch(display_name(given), lines, paired)}
+        yield replace(batch, rows=values, origins=origins)
 
 
 def _texts(path: Path, options: ReadOptions, shape: probserve.RowShape) -> Iterator[Numbered]:
@@ -105,14 +105,13 @@ def _texts(path: Path, options: ReadOptions, shape: probserve.RowShape) -> Itera
 
 
 def _blocks(
-    path: Path, options: ReadOptions, shapes: Sequence[probserve.RowShape], is_given: bool
+    path: Path, options: ReadOptions, shape: probserve.RowShape, is_given: bool
 ) -> Iterator[tuple[Array, Array]]:
     # Arrow is imported only here, since a server has no use for the memory that it takes.
     from probserve_server.readers.rows import read_rows
 
     columns = [
         ColumnShape(**vars(column)) if column else ColumnShape()
-        for shape in shapes
         for column in shape.columns or [None] * shape.width
     ]
     return read_rows(path, columns, options, is_given)
@@ -124,7 +123,7 @@ def _each_row(
     if shape.form == "text":  # Text is paired line by line, so here a blank line is a row.
         yield from _texts(path, options, shape)
         return
-    for lines, rows in _blocks(path, options, [shape], is_given):
+    for lines, rows in _blocks(path, options, shape, is_given):
         yield from zip(lines.tolist(), rows, strict=True)
 
 
@@ -143,12 +142,12 @@ def _pairs(
 def _grouped(
     path: Path,
     rows: Iterable[Numbered],
-    most_rows: int = _BATCH_ROWS,
+    most_rows: int = BATCH_ROWS,
     size_of: Callable[[Any], int] = len,
 ) -> Iterator[Batch]:
     batch, size = Batch(display_name(path), [], []), 0
     for line, row in rows:
-        if batch.rows and (len(batch.rows) >= most_rows or size + size_of(row) > _BATCH_SIZE):
+        if batch.rows and (len(batch.rows) >= most_rows or size + size_of(row) > BATCH_SIZE):
             yield batch
             batch, size = Batch(batch.source, [], []), 0
         batch.lines.append(line)

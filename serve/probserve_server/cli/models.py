@@ -27,8 +27,23 @@ def models(client: probserve.Client, model: str | None, format_name: str | None)
             "device": [version.device for _, version in rows],
             "weights": [version.provenance.weights for _, version in rows],
             "description": [version.error or version.summary for _, version in rows],
+            "given": [_in_words(version.given) for _, version in rows],
+            "values": [_in_words(version.values) for _, version in rows],
         }
     )
     for info in found:
         if info.error:
             note(f"{info.name}: {info.error}")
+
+
+def _in_words(row: probserve.RowShape) -> str:
+    axes = "x".join(map(str, row.shape or [row.width]))
+    forms = {
+        "mapping": "{" + ", ".join(f"{part.name}: {_in_words(part)}" for part in row.parts) + "}",
+        "category": f"1 of {row.choices}",
+        "categories": f"1 of each of {'/'.join(map(str, row.counts))}",
+        "image": f"{axes} image",
+        "numbers": f"{axes} number{'s' * (row.width != 1)}",
+        "flags": f"{axes} flag{'s' * (row.width != 1)}",
+    }
+    return forms.get(row.form, row.form)

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from probserve_server.cli.batches import Batch, read_batches, row_columns, serve
 from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option
 from probserve_server.cli.parameters import PATH, read_options
+from probserve_server.cli.policies import check_policy_options, policy_columns, policy_options
+from probserve_server.cli.steps import StepFiles, one_by_one, read_calls
 from probserve_server.cli.tokens import stop_option, token_columns, top_logprobs_option
 from probserve_server.readers.options import ReadOptions
 
@@ -36,6 +38,7 @@ _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 )
 @stop_option
 @top_logprobs_option
+@policy_options
 @read_options
 @format_option
 @with_client
@@ -46,6 +49,9 @@ def sample(
     prompt: str | None,
     n: int,
     top_logprobs: int | None,
+    mask: Path | None,
+    trajectory: bool,
+    with_state: bool,
     reading: ReadOptions,
     format_name: str | None,
     **options: Any,
@@ -53,54 +59,70 @@ def sample(
     """Draw from a model.
 
     FILE (`-` for standard input) has a row to condition on in each line: text to continue, a
-    partly known row, or an observation.
+    partly known row, or an observation. Observations may also be in .npy, .npz or nested JSON.
     """
     model, version = served_version(client, model)
+    check_policy_options(version, mask, trajectory, with_state)
     if options["seed"] is None:
         options["seed"] = secrets.randbits(53)
         click.echo(f"seed {options['seed']}", err=True)
-    size = (
-        (options["max_tokens"] or 64) * (1 + (top_logprobs or 0))
-        if version.values.form == "text"
-        else 1 + version.values.width // 128
-    )
-    draws = max(1, _CALL_SIZE // size)
-    batches = _batches(version, file, reading, prompt, most_rows=max(1, draws // n))
-    records, done = Records(format_name), 0
+    draws = max(1, _CALL_SIZE // _draw_size(version, options["max_tokens"], top_logprobs))
+    files = StepFiles(None, file, mask, trajectory)
+    calls = _calls(version, files, reading, prompt, most_rows=max(1, draws // n))
+    records, done, state = Records(format_name), 0, None
     with records.counting("Drawing", n if file is None and top_logprobs is None else None):
-        for batch in batches:
-            given = batch.rows if batch.lines else None
+        for batch, arguments in calls:
+            if not arguments.pop("episode_start", True):
+                arguments["state"] = state
             for first in range(0, n, draws):
                 options |= {"n": min(draws, n - first), "row_offset": done, "draw_offset": first}
                 with batch.naming_lines():
-                    result = client.sample(model, given, top_logprobs=top_logprobs, **options)
+                    result = client.sample(model, **arguments, top_logprobs=top_logprobs, **options)
                 if top_logprobs is None:
                     records.write(
-                        _columns(version, result, options["stop"]),
+                        _columns(version, result, options["stop"])
+                        | policy_columns(result, with_state),
                         later=["stopped"] if options["stop"] else [],
                     )
                 else:
                     numbers = itertools.count(done * n + first + 1)
                     records.write(token_columns("draw", numbers, result))
-            done += len(batch.rows)
+            done += len(batch.lines)
+            state = None if result.state is None else result.state[-1]
 
 
-def _batches(
+def _draw_size(
+    version: probserve.VersionInfo, max_tokens: int | None, top_logprobs: int | None
+) -> int:
+    if version.values.form == "text":
+        return (max_tokens or 64) * (1 + (top_logprobs or 0))
+    return 1 + (version.values.width + version.state_width) // 128
+
+
+def _calls(
     version: probserve.VersionInfo,
-    file: Path | None,
+    files: StepFiles,
     reading: ReadOptions,
     prompt: str | None,
     most_rows: int,
-) -> Iterable[Batch]:
-    if file is None:
+) -> Iterator[tuple[Batch, dict[str, Any]]]:
+    """Each batch, with its call's arguments. A trajectory's steps come one by one."""
+    if files.given is None:
         if version.kind == "policy" and prompt is None:
             raise click.UsageError(
                 "a policy needs observations: give a FILE, or - for standard input"
             )
-        return [Batch("", [], []) if prompt is None else Batch("--prompt", [1], [prompt])]
-    if prompt is not None:
+        batch = Batch("", [], None) if prompt is None else Batch("--prompt", [1], [prompt])
+        yield batch, {"given": batch.rows}
+    elif prompt is not None:
         raise click.UsageError("give FILE or --prompt, not both")
-    return read_batches(file, reading, version.given, is_given=True, most_rows=most_rows)
+    elif version.kind == "policy":
+        for batch in read_calls(version, files, reading, most_rows):
+            steps = one_by_one(batch) if "episode_start" in batch.rows else [batch]
+            yield from ((step, step.rows) for step in steps)
+    else:
+        for batch in read_batches(files.given, reading, version.given, True, most_rows):
+            yield batch, {"given": batch.rows}
 
 
 def _columns(
@@ -120,6 +142,6 @@ def _columns(
         # A model's column may be named like a result, and neither may be lost.
         return {f"value_{n}" if n in columns else n: cells for n, cells in drawn.items()} | columns
     drawn = row_columns("action", version.values, result.actions)
-    if result.actions.ndim > 1:
+    if version.values.form == "numbers":
         drawn |= row_columns("value", version.values, result.values)
     return drawn | columns

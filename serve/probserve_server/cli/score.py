@@ -12,6 +12,8 @@ from probserve_server.cli.connection import with_client
 from probserve_server.cli.output import Records, format_option, note
 from probserve_server.cli.parameters import PATH, read_options
 from probserve_server.cli.perplexity import CorpusSummary
+from probserve_server.cli.policies import check_policy_options, policy_columns, policy_options
+from probserve_server.cli.steps import StepFiles, read_calls
 from probserve_server.cli.tokens import token_columns, top_logprobs_option
 from probserve_server.readers.files import STDIN
 from probserve_server.readers.options import ReadOptions
@@ -36,6 +38,7 @@ _LATER_COLUMNS = ("unknown_share", "known_perplexity", "bits_per_byte", "is_gree
     help="Transformer: score a line beyond the context, with a window that moves by N tokens.",
 )
 @top_logprobs_option
+@policy_options
 @read_options
 @format_option
 @with_client
@@ -45,6 +48,9 @@ def score(
     file: Path,
     given: Path | None,
     no_end: bool,
+    mask: Path | None,
+    trajectory: bool,
+    with_state: bool,
     reading: ReadOptions,
     format_name: str | None,
     **options: Any,
@@ -53,19 +59,21 @@ def score(
 
     FILE has a text a line for a language model, and is a table (CSV, TSV, JSON, Excel,
     Parquet, Feather or .npy) otherwise. For a policy without --given, each row is an observation
-    and then its action.
+    and then its action, or the file names both, as .npz and JSON objects can.
     """
     model, version = served_version(client, model)
-    records = Records(format_name)
+    check_policy_options(version, mask, trajectory, with_state)
+    records, files = Records(format_name), StepFiles(file, given, mask, trajectory)
     corpus = CorpusSummary(version.values.subwords, has_ends=not no_end)
     with records.counting("Scoring"):
-        for batch, values, conditions in _calls(version, file, given, reading):
+        for batch, arguments in _calls(version, file, files, reading):
             with batch.naming_lines():
-                result = client.score(
-                    model, values, conditions, end=False if no_end else None, **options
-                )
+                result = client.score(model, **arguments, end=False if no_end else None, **options)
+            if "episode_start" in arguments and result.state is not None:
+                options["state"] = result.state[-1]
             if options["top_logprobs"] is None:
-                records.write(_columns(result, values), later=_LATER_COLUMNS)
+                columns = _columns(result, arguments["values"]) | policy_columns(result, with_state)
+                records.write(columns, later=_LATER_COLUMNS)
             else:
                 records.write(token_columns("line", batch.lines, result))
             corpus.add(batch, result)
@@ -89,18 +97,17 @@ def _columns(result: probserve.ScoreResult, values: Any) -> dict[str, Any]:
 
 
 def _calls(
-    version: probserve.VersionInfo, file: Path, given: Path | None, reading: ReadOptions
-) -> Iterator[tuple[Batch, Any, Any]]:
-    """Each batch, with its `values` and its `given`."""
-    if file == given == STDIN:
+    version: probserve.VersionInfo, file: Path, files: StepFiles, reading: ReadOptions
+) -> Iterator[tuple[Batch, dict[str, Any]]]:
+    """Each batch, with its call's arguments."""
+    if file == files.given == STDIN:
         raise click.UsageError("FILE and --given cannot both be standard input")
-    if given is not None:
-        for batch in read_pairs(file, given, reading, version):
-            yield batch, batch.rows, batch.given and batch.given.rows
-    elif version.kind == "policy":
-        cut = version.given.width
-        for batch in read_batches(file, reading, version.given, version.values):
-            yield batch, batch.rows[:, cut:], batch.rows[:, :cut]
+    if version.kind == "policy":
+        for batch in read_calls(version, files, reading):
+            yield batch, batch.rows
+    elif files.given is not None:
+        for batch in read_pairs(file, files.given, reading, version):
+            yield batch, {"values": batch.rows, "given": batch.origins["given"].rows}
     else:
         for batch in read_batches(file, reading, version.values):
-            yield batch, batch.rows, None
+            yield batch, {"values": batch.rows}

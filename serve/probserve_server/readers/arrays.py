@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,6 +19,14 @@ def is_zip(path: Path) -> bool:
             return file.read(2) == b"PK"
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+def map_npy(file: BinaryIO, name: str) -> Array:
+    try:
+        # Mapped through the open file, since a temporary one has no name.
+        return np.asarray(np.load(f"/dev/fd/{file.fileno()}", "r", allow_pickle=False))
+    except NUMPY_ERRORS as error:
+        raise FileError(f"{name} is not a readable .npy of numbers: {error}") from None
 
 
 def read_npz(path: Path, *names: str) -> dict[str, Array]:

@@ -15,6 +15,10 @@ from probserve_server.readers.sheet import Sheet
 from probserve_server.readers.text import Text
 from probserve_server.readers.workbooks import workbook_sheet
 
+_NPY, _FEATHER = b"\x93NUMPY", b"ARROW1\0\0"
+_PARQUET = (b"PAR1\x15", b"PAR1\x26", b"PAR1\x19")
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
 
 @contextmanager
 def open_sheet(
@@ -25,17 +29,28 @@ def open_sheet(
         yield typed.folder_sheet(path).with_missing(options.missing)
         return
     with open_binary(path) as file:
-        yield _open(file, display_name(path), options, model).with_missing(options.missing)
+        if is_binary(file):
+            sheet = binary_sheet(file, display_name(path), options, model)
+        else:
+            sheet = text_sheet(Text(file, display_name(path), options.encoding), options, model)
+        yield sheet.with_missing(options.missing)
 
 
-def _open(file: BinaryIO, name: str, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
-    if starts_with(file, b"\x93NUMPY"):
+def is_binary(file: BinaryIO) -> bool:
+    return starts_with(file, _NPY, *_PARQUET, _FEATHER, *_WORKBOOK)
+
+
+def binary_sheet(
+    file: BinaryIO, name: str, options: ReadOptions, model: Sequence[ColumnShape]
+) -> Sheet:
+    if starts_with(file, _NPY):
         return typed.npy_sheet(file, name, len(model))
-    if starts_with(file, b"PAR1\x15", b"PAR1\x26", b"PAR1\x19"):
+    if starts_with(file, *_PARQUET):
         return typed.parquet_sheet(file, name)
-    if starts_with(file, b"ARROW1\0\0"):
+    if starts_with(file, _FEATHER):
         return typed.feather_sheet(file, name)
-    if starts_with(file, b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return workbook_sheet(file, name, options, model)
-    text = Text(file, name, options.encoding)
+    return workbook_sheet(file, name, options, model)
+
+
+def text_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -> Sheet:
     return (json_sheet if is_json(text) else delimited_sheet)(text, options, model)

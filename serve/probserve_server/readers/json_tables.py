@@ -29,6 +29,7 @@ Records = Callable[[], Iterator[tuple[int, Any]]]
 
 
 def is_json(text: Text) -> bool:
+    text.rewind()
     return _START.search("\n".join(text.read(1 << 12).split("\n")[:20])) is not None
 
 
@@ -55,14 +56,20 @@ def json_sheet(text: Text, options: ReadOptions, model: Sequence[ColumnShape]) -
     return Sheet(text.name, headings, in_order, unit)
 
 
-def _records(text: Text, model: Sequence[ColumnShape]) -> tuple[Records, str]:
-    def by_line() -> Iterator[tuple[int, Any]]:
-        numbered = enumerate(text.lines(), 1)
-        return ((n, parse_json(line, text.name, n)) for n, line in numbered if line.strip())
-
+def has_a_row_a_line(text: Text) -> bool:
+    """Otherwise it is one document."""
     filled = (line for line in text.lines() if line.strip())
-    if next(filled).rstrip().endswith(("}", "]")) and next(filled, "}").lstrip()[0] in "{[":
-        return by_line, "line"
+    return next(filled).rstrip().endswith(("}", "]")) and next(filled, "}").lstrip()[0] in "{["
+
+
+def json_lines(text: Text) -> Iterator[tuple[int, Any]]:
+    numbered = enumerate(text.lines(), 1)
+    return ((n, parse_json(line, text.name, n)) for n, line in numbered if line.strip())
+
+
+def _records(text: Text, model: Sequence[ColumnShape]) -> tuple[Records, str]:
+    if has_a_row_a_line(text):
+        return lambda: json_lines(text), "line"
     text.rewind()
     rows = _rows_of(parse_json(text.read(-1), text.name), model, text.name)
     return lambda: enumerate(rows, 1), "row"

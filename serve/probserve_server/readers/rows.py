@@ -1,7 +1,7 @@
 """A table's rows as the numbers that a given model takes, in bounded memory."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,24 +31,35 @@ def read_rows(
     have names, and else by position. A file that `is_given` may have only some of the names.
     """
     with open_sheet(path, options, model) as sheet:
-        places, by_name = _find_columns(sheet, model, is_given)
-        wanted = sorted({0, *places.values()})
-        reals = [index for index in places if not model[index].labels]
-        totals, reader = Totals(sheet), _ColumnReader(sheet, by_name)
-        empty, count, threads = set(places), 0, usable_cores()
-        for chunk in sheet.read(wanted):
-            at = dict(zip(wanted, chunk.columns, strict=True))
-            cells = {index: at[place] for index, place in places.items()}
-            reader.numbers.see(cells[index] for index in reals)
-            sheet.reals.update({places[index]: reader.numbers.mark for index in reals})
-            rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
-            jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
-            parallel_map(reader.fill, jobs, threads)
-            totals.see_labels(chunk)
-            totals.see_numbers(chunk.lines, (_numbers(cells[i], rows[:, i]) for i in reals))
-            empty = {index for index in empty if np.isnan(rows[:, index]).all()}
-            count += len(rows)
-            yield chunk.lines, rows
+        places, by_name = find_columns(sheet, model, is_given)
+        yield from read_places(sheet, model, places, by_name, is_given)
+
+
+def read_places(
+    sheet: Sheet,
+    model: Sequence[ColumnShape],
+    places: dict[int, int],
+    by_name: bool,
+    is_given: bool = False,
+) -> Iterator[tuple[Array, Array]]:
+    """The blocks of `read_rows`, from what `find_columns` gives."""
+    wanted = sorted({0, *places.values()})
+    reals = [index for index in places if not model[index].labels]
+    totals, reader = Totals(sheet), _ColumnReader(sheet, by_name)
+    empty, count, threads = set(places), 0, usable_cores()
+    for chunk in sheet.read(wanted):
+        at = dict(zip(wanted, chunk.columns, strict=True))
+        cells = {index: at[place] for index, place in places.items()}
+        reader.numbers.see(cells[index] for index in reals)
+        sheet.reals.update({places[index]: reader.numbers.mark for index in reals})
+        rows = np.full((len(chunk.lines), len(model)), np.nan, order="F")
+        jobs = [(chunk.lines, cells[i], model[i], places[i], rows[:, i]) for i in places]
+        parallel_map(reader.fill, jobs, threads)
+        totals.see_labels(chunk)
+        totals.see_numbers(chunk.lines, (_numbers(cells[i], rows[:, i]) for i in reals))
+        empty = {index for index in empty if np.isnan(rows[:, index]).all()}
+        count += len(rows)
+        yield chunk.lines, rows
     if not count:
         raise FileError(f"{sheet.name} has no rows")
     totals.report()
@@ -62,12 +73,16 @@ def _numbers(cells: Cells, numbers: Array) -> Cells:
     return cells if is_numeric(cells) else pa.array(numbers)
 
 
-def _find_columns(
-    sheet: Sheet, model: Sequence[ColumnShape], is_given: bool
+def find_columns(
+    sheet: Sheet, model: Sequence[ColumnShape], is_given: bool = False, taken: Container[int] = ()
 ) -> tuple[dict[int, int], bool]:
-    """The place in the file of each of the model's columns, and whether names found them."""
+    """The place in the file of each of the model's columns, and whether names found them.
+
+    The places that are `taken` hold something else.
+    """
     wanted = [column.name for column in model]
     places = [place for place in range(len(sheet.headings)) if place not in sheet.row_names]
+    places = [place for place in places if place not in taken]
     headings = [sheet.headings[place] for place in places]
     # pandas numbers the columns of a frame that has no names.
     has_names = any(headings) and headings != [str(number) for number in range(len(headings))]
@@ -80,6 +95,7 @@ def _find_columns(
         return dict(zip(chosen, places, strict=True)), True
     if len(places) != len(model):
         besides = ", besides the rows' names" * bool(sheet.row_names)
+        besides += ", besides its flags" * bool(taken)
         raise FileError(f"{sheet.name} has {len(places)} columns{besides}; expected {len(model)}")
     if all(wanted):
         _log.info("%s has no column names, so it is read as %s", sheet.name, ", ".join(wanted[:12]))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from probserve_server.errors import FileError
-from probserve_server.readers.arrays import NUMPY_ERRORS
+from probserve_server.readers.arrays import map_npy
 from probserve_server.readers.sheet import Chunk, Sheet, chunk_rows
 
 Batches = Callable[[list[int]], Iterable[pa.RecordBatch]]
@@ -77,11 +77,7 @@ def folder_sheet(folder: Path) -> Sheet:
 
 
 def npy_sheet(file: BinaryIO, name: str, width: int) -> Sheet:
-    try:
-        # Mapped through the open file, since a temporary one has no name.
-        array = np.load(f"/dev/fd/{file.fileno()}", "r", allow_pickle=False)
-    except NUMPY_ERRORS as error:
-        raise FileError(f"{name} is not a readable .npy of numbers: {error}") from None
+    array = map_npy(file, name)
     if array.ndim == 1:
         array = array[:, None] if width <= 1 else array[None]
     if array.dtype.kind not in "fiub" or array.ndim != 2 or not array.shape[1]:
