@@ -16,10 +16,11 @@ from tests.support.cases import assert_near
 from tests.support.markers import OBSERVATION, publish_marker
 from tests.support.server import Server, cli, wait_for
 from tests.support.stand_in import stand_in
+from tests.support.synthetic_policies import AGENTS, take
 
 pytestmark = pytest.mark.slow
 
-MODELS = ("small-lm", "pets", "mix-full", "policy", "arm")
+MODELS = ("small-lm", "pets", "mix-full", "policy", "arm", "squashed", "mapping", "recurrent")
 LIMITS = ("--max-call-rows", 200, "--max-message-bytes", 12_000)
 QUEUE = ("--max-queue-rows", 180, "--max-queue-bytes", 11_000)
 
@@ -31,6 +32,9 @@ ACTIONS = rng.integers(0, 2, 450)
 MASK = np.c_[np.ones((450, 2), bool), rng.random(450) < 0.5]
 GAPS = np.where(rng.random((450, 8)) < 0.2, np.nan, rng.integers(0, 2, (450, 8)))
 PETS = pd.DataFrame({"species": rng.choice(["cat", "dog", None], 450), "weight": OBS[:, 0]})
+GRIDS, MAPPINGS, STEPS = (AGENTS[name].observations(450) for name in MODELS[-3:])
+MOVES, SWITCHES = AGENTS["squashed"].actions(450), AGENTS["mapping"].actions(450)
+STATES, STARTS = rng.normal(size=(450, 32)).astype(np.float32), rng.random(450) < 0.02
 
 CALLS = {
     "rows": ("score", "mix-full", GAPS, {}),
@@ -55,6 +59,15 @@ CALLS = {
     "prompts": ("sample", "small-lm", TEXTS[:30], {"n": 2, "max_tokens": 5, "top_k": 9}),
     "alternatives": ("score", "small-lm", TEXTS, {"top_logprobs": 2, "end": False}),
     "stops": ("sample", "small-lm", TEXTS[:30], {"max_tokens": 5, "stop": "1", "top_logprobs": 2}),
+    "shaped rows": ("sample", "squashed", GRIDS, {}),
+    "one shaped row": ("sample", "squashed", GRIDS[0], {"n": 450}),
+    "mappings": ("sample", "mapping", MAPPINGS | {"mission": "go"}, {"mask": MASK[:, [0, 2] * 3]}),
+    "one mapping": ("score", "mapping", SWITCHES, {"given": take(MAPPINGS, 0)}),
+    "states": ("sample", "recurrent", STEPS, {"state": STATES}),
+    "a trajectory": (
+        *("score", "recurrent", MOVES),
+        {"given": STEPS, "state": STATES[0], "episode_start": STARTS},
+    ),
     "long text": ("sample", "small-lm", TEXTS[:2], {"n": 4}),
 }
 
@@ -166,6 +179,13 @@ def changed(rows, index, value):
         ("sample", "policy", changed(OBS, 449, np.nan), {"n": 2}),
         ("sample", "arm", changed(OBS[:3, :3], 2, np.nan), {"n": 300}),
         ("sample", "policy", OBS, {"n": 0}),
+        ("sample", "squashed", GRIDS[:, 0], {}),
+        ("sample", "mapping", MAPPINGS | {"goal": MAPPINGS["goal"][:400]}, {}),
+        ("sample", "mapping", MAPPINGS | {"map": MAPPINGS["map"][:, 0]}, {}),
+        ("sample", "mapping", MAPPINGS | {"goal": changed(MAPPINGS["goal"], 431, 9)}, {}),
+        ("sample", "mapping", {"position": OBS[:, :3]}, {}),
+        ("score", "recurrent", MOVES, {"given": STEPS, "episode_start": [True]}),
+        ("score", "recurrent", MOVES, {"given": STEPS, "state": STATES, "episode_start": STARTS}),
         ("responsibilities", "policy", OBS, {}),
         ("score", "nope", OBS, {}),
     ],

@@ -55,6 +55,10 @@ def test_the_planted_anomalies_are_flagged_and_no_others(server, tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_demo_policy_keeps_the_pole_up(server):
+    assert example("play.py", server, "--episodes", 1) == ["500.0 in episode 0"]
+
+
 def test_the_log_values_a_version_that_never_drove(server, client, folder):
     """The bounds are over four standard errors wide."""
     second = shutil.copytree(folder / "models/cartpole/1", folder / "second")
