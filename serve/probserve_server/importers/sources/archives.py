@@ -24,6 +24,9 @@ class Archive:
         else:
             with self._open() as archive:
                 self.names = set(archive.namelist())
+                # What is left of a cut zip can end in a whole zip that it stored, such as weights.
+                if min((member.header_offset for member in archive.infolist()), default=0):
+                    raise zipfile.BadZipFile("its list of members is missing")
 
     def read(self, name: str) -> bytes:
         if name not in self.names:
