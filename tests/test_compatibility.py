@@ -8,18 +8,19 @@ import pytest
 
 from probserve import Client
 from tests import test_reference, test_tables
-from tests.support import cases
+from tests.support import agent_records, cases
 from tests.support.server import Server
 
 pytestmark = pytest.mark.slow
 
 FORMAT_1, FORMAT_2 = (cases.ROOT / f"tests/released/format-{number}" for number in (1, 2))
 TRANSFORMERS = ["gpt2", "qwen3"]
+AGENTS = ["tqc", "recurrent-ppo", "ppo-dict-obs"]
 
 
 @pytest.fixture(scope="module")
 def released():
-    named = [flag for name in TRANSFORMERS for flag in ("--model", f"{name}={FORMAT_2 / name}")]
+    named = [f"--model={name}={FORMAT_2 / name}" for name in TRANSFORMERS + AGENTS]
     with Server("--models", FORMAT_1, *named) as server, Client(server.address) as client:
         yield client
 
@@ -55,6 +56,11 @@ def test_a_format_1_mixture_that_is_not_normalised(released, name):
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_a_format_2_transformer(released, name):
     test_reference.test_transformer(released, name)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_format_2_policy(released, name):
+    agent_records.assert_agent_matches(released, name, cases.expected(cases.ALGORITHMS[name]))
 
 
 def test_a_format_1_table(released):

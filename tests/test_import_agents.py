@@ -54,16 +54,12 @@ def test_draws_have_the_state_dependent_variance_and_stay_in_bounds(served):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("sac", "tanh-squashed policy of SAC"),
-        ("td3", "TD3"),
-        ("dqn", "DQN"),
-        ("squashed", "tanh-squashed policy (squash_output)"),
-        ("image", "image observations"),
-        ("multi-discrete", "MultiDiscrete action space"),
+        ("projected-lstm", "an LSTM with `proj_size`"),
+        ("crossq-sde", "CrossQ with both gSDE"),
+        ("sde-network", "sde_net_arch"),
         ("offset-actions", "starts at -1"),
-        ("dict", "Dict observation space"),
         ("prelu", "activation PReLU"),
-        ("own-extractor", "features_extractor_class"),
+        ("own-extractor", "features_extractor_class Doubling"),
         ("own-forward", "its own `forward`"),
         ("inherited", "its own `_get_action_dist_from_latent`, from Sharper"),
     ],
@@ -86,6 +82,11 @@ def test_an_unsupported_agent_is_refused_by_name(tmp_path, name, cause):
         "--weights raw",
         "--action-low 0",
         "--action-high 0",
+        "--epsilon 0",
+        "--q-values",
+        "--deterministic",
+        "--squash",
+        "--noise-std 1",
     ],
 )
 def test_a_flag_that_the_file_settles_is_refused(tmp_path, flags):

@@ -23,8 +23,10 @@ MIXTURE = _cases("mixture/*")
 POLICY = _cases("policy/tf1-*")
 SKLEARN = _cases("sklearn/*")
 PUBLIC_AGENTS = _cases("policy-public/*")
-# The full set's `agents` are of kinds that no importer reads.
 AGENTS = _cases("agents/*", [DATA]) | _cases("policy/sb3-*") | PUBLIC_AGENTS
+# These have the fields that `agent_records` checks.
+ALGORITHMS = _cases("agents/reference/*", [DATA])
+AGENT_VARIANTS = _cases("agents/variants/*", [DATA])
 
 
 def expected(folder):

@@ -1,19 +1,21 @@
 """Writes the small Stable-Baselines3 agents in this folder, and that library's outputs for them.
 
-In this folder, with stable-baselines3 installed: `python - < make_agents.py`. From standard input,
-the embedded functions record no path.
+In this folder, with stable-baselines3 and sb3-contrib installed: `python - < make_agents.py`. From
+standard input, the embedded functions record no path. An agent that exists is left as it is, since
+frozen bundles were made from some.
 """
 
 import json
-import zipfile
 from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import sb3_contrib as contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
+from recording import record, save
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -76,30 +78,21 @@ class Doubling(BaseFeaturesExtractor):
 
 def build(algorithm=sb3.PPO, policy="MlpPolicy", o=THREE, a=TWO, norm=None, sde=False, **keywords):
     env = DummyVecEnv([lambda: Noise(o, a)])
-    sizes = {sb3.PPO: {"n_steps": 8, "batch_size": 8}, sb3.A2C: {}}
+    sizes = {"n_steps": 8, "batch_size": 8} if algorithm is sb3.PPO else {}
     return algorithm(
         policy,
         env if norm is None else VecNormalize(env, **norm),
         learning_rate=lambda left: left / 1000,
         policy_kwargs={"net_arch": [6, 5]} | keywords,
         seed=1,
-        **sizes.get(algorithm, {"buffer_size": 10}) | ({"use_sde": True} if sde else {}),
+        **sizes | ({"use_sde": True} if sde else {}),
     )
-
-
-def save(model, path):
-    """Compressed, and with only the members that say what the policy is."""
-    path.parent.mkdir(exist_ok=True)
-    model.save(path)
-    with zipfile.ZipFile(path) as whole:
-        members = {name: whole.read(name) for name in ("data", "policy.pth")}
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as small:
-        for name, content in members.items():
-            small.writestr(name, content)
 
 
 @torch.no_grad()
 def case(name, model, *flags):
+    if Path(name).exists():
+        return
     with torch.enable_grad():
         model.learn(16)
     for parameter in model.policy.parameters():
@@ -140,18 +133,64 @@ case("own-class", build(policy=OwnPolicy), "--activation", "relu")
 case("own-leaky", build(policy=OwnLeaky), "--activation", "leaky_relu")
 case("gelu-tanh", build(activation_fn=partial(nn.GELU, approximate="tanh")))
 
+PIXELS, BYTES = (spaces.Box(0, 255, shape, np.uint8) for shape in ((1, 36, 44), (4, 5, 2)))
+GOAL = spaces.Dict(observation=THREE, achieved_goal=TWO, desired_goal=TWO)
+SMALL = {"net_arch": [6, 5]}
+
+
+def variant(name, algorithm, policy, o, a, keywords, **settings):
+    if not (folder := Path("variants", name)).exists():
+        record(folder, algorithm, policy, o, a, policy_kwargs=dict(keywords), **settings)
+
+
+variant(
+    *("sac-pixels", sb3.SAC, "MultiInputPolicy", spaces.Dict(map=PIXELS, arm=THREE), TWO),
+    {
+        "net_arch": {"pi": [], "qf": [4]},
+        "n_critics": 3,
+        "features_extractor_kwargs": {"cnn_output_dim": 5},
+        "use_expln": True,
+        "clip_mean": 0,
+    },
+    norm={"norm_obs_keys": ["arm"]},
+    use_sde=True,
+)
+variant(
+    *("lstm-frames", contrib.RecurrentPPO, "MlpLstmPolicy", THREE, TWO),
+    SMALL | {"lstm_hidden_size": 4, "enable_critic_lstm": False, "squash_output": True},
+    norm={},
+    frames=3,
+    use_sde=True,
+)
+variant(
+    *("lstm-shared", contrib.RecurrentPPO, "MlpLstmPolicy", BYTES, spaces.Discrete(3)),
+    SMALL
+    | {"lstm_hidden_size": 4, "lstm_kwargs": {"bias": False}, "normalize_images": False}
+    | {"shared_lstm": True, "enable_critic_lstm": False},
+)
+variant("crossq", contrib.CrossQ, "MlpPolicy", THREE, TWO, SMALL | {"batch_norm_eps": 0.1})
+variant(
+    *("ddpg-her", sb3.DDPG, "MultiInputPolicy", GOAL, spaces.Box(-1, 2, (2, 2)), SMALL),
+    norm={},
+    flags=["--noise-std", 0.3],
+    replay_buffer_class=sb3.HerReplayBuffer,
+)
+variant("ars-linear", contrib.ARS, "LinearPolicy", THREE, TWO, {}, norm={"norm_reward": False})
+variant("ars-discrete", contrib.ARS, "MlpPolicy", THREE, spaces.Discrete(3), SMALL)
+variant(
+    *("maskable-flags", contrib.MaskablePPO, "MlpPolicy"),
+    *(spaces.MultiBinary([2, 3]), spaces.MultiBinary(3), SMALL),
+)
+
+LSTM = {"algorithm": contrib.RecurrentPPO, "policy": "MlpLstmPolicy", "lstm_hidden_size": 4}
 for name, model in {
-    "sac": build(sb3.SAC),
-    "td3": build(sb3.TD3),
-    "dqn": build(sb3.DQN, a=spaces.Discrete(2)),
-    "squashed": build(sde=True, squash_output=True),
-    "image": build(o=spaces.Box(0, 255, (1, 4, 4), np.uint8)),
-    "multi-discrete": build(a=spaces.MultiDiscrete([2, 3])),
     "offset-actions": build(a=spaces.Discrete(3, start=-1)),
-    "dict": build(policy="MultiInputPolicy", o=spaces.Dict(a=TWO)),
     "prelu": build(activation_fn=nn.PReLU),
     "own-extractor": build(features_extractor_class=Doubling),
     "own-forward": build(policy=OwnForward),
     "inherited": build(policy=InheritsSharper),
+    "projected-lstm": build(**LSTM, lstm_kwargs={"proj_size": 2}),
+    "crossq-sde": build(contrib.CrossQ, sde=True),
 }.items():
-    save(model, Path("refused", f"{name}.zip"))
+    if not (path := Path("refused", f"{name}.zip")).exists():
+        save(model, path)

@@ -10,6 +10,7 @@ from probserve_server.importers.policy.agent_statistics import StatisticsFile, T
 from probserve_server.importers.policy.networks import Part
 from probserve_server.importers.policy.normalization import Statistics, require_width
 from probserve_server.importers.policy.spaces import changed, describe
+from probserve_server.models.calls import Array
 from probserve_server.models.policy.encoders.specs import BoxSpec, InputSpec
 
 _log = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ def describe_inputs(
     if isinstance(first, BoxSpec) and first.key is None and len(first.shape) == 1:
         own = statistics.get(None)
         return Part(fields | {"normalization": own and own.spec}, own.tensors() if own else {})
-    parts, tensors = list(inputs), {}
+    parts = list(inputs)
+    tensors: dict[str, Array] = {}
     for index, part in enumerate(inputs):
         if own := statistics.get(part.key):
             parts[index] = changed(part, normalization=own.spec)

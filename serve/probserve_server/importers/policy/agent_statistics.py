@@ -46,7 +46,8 @@ def find_statistics(
     if options.normalize:
         return _read(options.normalize)
     own, unclaimed = _candidates(agent)
-    found, normalised = own or unclaimed, training and _was_normalised(agent, training)
+    found = own or unclaimed
+    normalised = _was_normalised(agent, training) if training else None
     if options.no_normalize or normalised is False:
         reason = "--no-normalize" if options.no_normalize else "the agent was trained without any"
         if found:

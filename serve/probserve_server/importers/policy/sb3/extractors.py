@@ -55,7 +55,8 @@ def _encoders(
     saved: SavedPolicy, extractor: dict[str, Array], role: str
 ) -> tuple[list[InputSpec], dict[str, Array]]:
     state = StateDict({f"{_ALIAS}.{name}": array for name, array in extractor.items()})
-    inputs, tensors = [], {}
+    inputs = []
+    tensors: dict[str, Array] = {}
     for index, part in enumerate(saved.inputs):
         if isinstance(part, specs.ImageSpec) and not saved.keywords.get("normalize_images", True):
             part = changed(part, scaled=False)

@@ -22,7 +22,7 @@ def read_lstms(saved: SavedPolicy, features: int) -> Part:
     critic = "own" if state.has("lstm_critic") else "none" if state.has("critic") else "shared"
     present = (f"lstm_actor.weight_ih_l{index}" in state for index in itertools.count())
     layers = max(1, len(list(itertools.takewhile(bool, present))))
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for role in ("actor", "critic") if critic == "own" else ("actor",):
         for index in range(layers):
             tensors |= _layer(state, role, index)

@@ -28,7 +28,7 @@ def read_agent(path: Path) -> Agent:
     space, actions = data.space("observation_space"), read_actions(data.space("action_space"))
     inputs = her.split_goal(read_inputs(space), last_observation(data, "_last_obs"))
     keywords = data.get("policy_kwargs") or {}
-    version = archive.read(_VERSION).decode() if _VERSION in archive.names else ""
+    version = archive.read(_VERSION).decode(errors="replace") if _VERSION in archive.names else ""
 
     def network(options: PolicyOptions) -> Network:
         state = StateDict(tensors)

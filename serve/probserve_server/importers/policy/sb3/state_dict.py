@@ -8,7 +8,7 @@ import numpy as np
 from probserve_server.errors import FileError
 from probserve_server.importers.policy.agents import HIDDEN
 from probserve_server.importers.policy.folding import Function, Step, fold
-from probserve_server.importers.policy.networks import Dense, Scaling
+from probserve_server.importers.policy.networks import Dense, Scaling, float32
 from probserve_server.models.calls import Array
 
 RENORM_EPSILON = 1e-3
@@ -75,9 +75,11 @@ class StateDict:
     def _renormalisation(self, name: str, epsilon: float) -> Scaling:
         """CrossQ's. Outside training it uses running statistics, so it is an affine map."""
         mean, variance, gain, shift, _ = (
-            self.take(f"{name}.{part}").astype(np.float64)
+            float32(name, self.take(f"{name}.{part}")).astype(np.float64)
             for part in ("ra_mean", "ra_var", "scale", "bias", "steps")
         )
+        if variance.min() + epsilon <= 0:
+            raise FileError(f"{name}: each variance must be above 0 with epsilon added")
         return Scaling(name, "float32", mean, np.sqrt(variance + epsilon), gain, shift)
 
 

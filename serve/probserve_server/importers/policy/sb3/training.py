@@ -24,7 +24,8 @@ def last_observation(data: AgentData, field: str) -> Observation:
 def read_training(data: AgentData, space: Instance, is_off_policy: bool) -> Training:
     seen = last_observation(data, "_last_obs")
     original = last_observation(data, "_last_original_obs")
-    if seen and all(part.dtype.kind != "f" for part in seen.values()):
+    # Only floats can have been normalised, and a replay buffer reshapes the codes of a Dict.
+    if seen and not (seen := {key: x for key, x in seen.items() if x.dtype.kind == "f"}):
         return Training(False)
     if data.fields.get("_last_original_obs") is None:
         return Training(False if seen and "_last_original_obs" in data.fields else None)
@@ -40,7 +41,7 @@ def _compare(original: Observation, seen: Observation, space: Instance) -> bool 
     observation of the step before. So the two differ either way, but only in the first case can
     they differ in type or shape, or can `seen` alone lie outside the space.
     """
-    if not seen or seen.keys() != original.keys():
+    if not seen or not seen.keys() <= original.keys():
         return None
     if all(np.array_equal(original[key], part) for key, part in seen.items()):
         return False
@@ -49,10 +50,13 @@ def _compare(original: Observation, seen: Observation, space: Instance) -> bool 
         if (part.dtype, part.shape) != (original[key].dtype, original[key].shape):
             return True
         box = spaces.get(key)
-        if short_name(box) == "Box" and _holds(box, original[key]) and not _holds(box, part):
+        if box and _holds(box, original[key]) and not _holds(box, part):
             return True
     return None
 
 
 def _holds(box: Instance, rows: Array) -> bool:
-    return bool(((box.attribute("low") <= rows) & (rows <= box.attribute("high"))).all())
+    if short_name(box) != "Box":
+        return False
+    low, high = box.attribute("low"), box.attribute("high")
+    return rows.shape[1:] == low.shape and bool(((low <= rows) & (rows <= high)).all())
