@@ -34,8 +34,8 @@ def table_steps(sheet: Sheet, wanted: Wanted) -> Iterator[Steps]:
 def refuse_images(wanted: Wanted, name: str) -> None:
     if any(field.row.form == "image" for field in wanted.required):
         raise FileError(
-            f"{name} has flat rows, or none of the names that are looked for, but an image needs "
-            "its axes; expected .npy, .npz, or JSON with nested lists"
+            f"{name} has no images that can be read: an image needs its axes, in .npy, .npz or "
+            "JSON with nested lists, and beside other fields it needs a name, such as 'observation'"
         )
 
 
