@@ -170,7 +170,7 @@ def write_config(folder, normalize=None):
     setting = "" if normalize is None else f"  - - normalize\n    - {normalize}\n"
     folder.mkdir(exist_ok=True)
     (folder / "config.yml").write_text(
-        "!!python/object/apply:collections.OrderedDict\n- - - gamma\n    - 0.9\n"
+        "# A run.\n!!python/object/apply:collections.OrderedDict\n- - - gamma\n    - 0.9\n"
         f"{setting}  - - normalize_advantage\n    - true\n"
     )
 

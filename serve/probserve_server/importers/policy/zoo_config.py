@@ -16,7 +16,7 @@ def normalises_observations(agent: Path) -> bool | None:
     """What the configuration of the agent's run says. None if there is no such file."""
     for path in filter(Path.is_file, _places(agent)):
         text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if text.lstrip().startswith(_TAG):
+        if _TAG in text:
             setting = _NORMALIZE.search(text)
             return setting is not None and not _OBSERVATIONS_OFF.search(setting[1])
     return None
