@@ -13,9 +13,9 @@ from gymnasium import spaces
 from safetensors.numpy import load_file
 
 from probserve_server.errors import FileError
+from probserve_server.importers.policy.baselines.sb3 import reading
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import PolicyOptions
-from probserve_server.importers.policy.sb3 import reading
 from tests.support import agent_records, cases
 from tests.support.cases import assert_near
 from tests.support.server import cli

@@ -15,12 +15,12 @@ from probserve_server.importers.detect import import_any, is_transformer_lm
 from probserve_server.importers.lm import lstm
 from probserve_server.importers.lm.transformer import runs
 from probserve_server.importers.policy import chains, suggestions
+from probserve_server.importers.policy.baselines.sb3.policy_files import is_saved_policy
 from probserve_server.importers.policy.importing import import_policy
-from probserve_server.importers.policy.onnx_policy import Traced
+from probserve_server.importers.policy.onnx.policy import Traced
 from probserve_server.importers.policy.options import NeedsFlag
-from probserve_server.importers.policy.sb3_policy_files import is_saved_policy
+from probserve_server.importers.policy.pytorch.layers import dense_layers
 from probserve_server.importers.policy.suggestions import Suggestion
-from probserve_server.importers.policy.torch_layers import dense_layers
 from probserve_server.importers.policy.variables import Variables, checkpoint_variables
 from probserve_server.importers.sources import state_dicts
 from probserve_server.importers.sources.checkpoint import Checkpoint, is_checkpoint, open_checkpoint

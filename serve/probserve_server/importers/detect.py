@@ -11,9 +11,9 @@ from probserve_server.importers.lm import lstm
 from probserve_server.importers.lm.transformer.files import CONFIG
 from probserve_server.importers.lm.transformer.importing import import_transformer, is_transformer
 from probserve_server.importers.mixture.importing import NPZ_ARRAYS, import_mixture
-from probserve_server.importers.policy import torch_layers
 from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.pytorch import layers as torch_layers
 from probserve_server.importers.sources import checkpoint, state_dicts
 from probserve_server.importers.sources.archives import Archive
 from probserve_server.importers.sources.formats import MIXTURES, Format, identify

@@ -1,1 +1,1 @@
-"""Policies, from checkpoints, Keras and Stable-Baselines. `importing` is the way in."""
+"""Policies from other programs' files. `importing` is the way in."""

@@ -4,18 +4,14 @@ from pathlib import Path
 
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import FileError
-from probserve_server.importers.policy import (
-    agents,
-    checkpoint_policy,
-    keras_policy,
-    onnx_policy,
-    sb2,
-    sb3,
-    sb3_policy_files,
-    torch_policy,
-)
-from probserve_server.importers.policy.keras_files import read_keras
+from probserve_server.importers.policy import checkpoint_policy
+from probserve_server.importers.policy.baselines import agents, sb2, sb3
+from probserve_server.importers.policy.baselines.sb3 import policy_files as sb3_policy_files
+from probserve_server.importers.policy.keras import policy as keras_policy
+from probserve_server.importers.policy.keras.files import read_keras
+from probserve_server.importers.policy.onnx import policy as onnx_policy
 from probserve_server.importers.policy.options import PolicyOptions
+from probserve_server.importers.policy.pytorch import policy as torch_policy
 from probserve_server.importers.policy.variables import checkpoint_variables
 from probserve_server.importers.sources import state_dicts
 from probserve_server.importers.sources.checkpoint import open_checkpoint

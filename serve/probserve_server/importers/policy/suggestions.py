@@ -4,17 +4,15 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from probserve_server.importers.policy import (
-    conventions,
-    leftovers,
-    onnx_policy,
-    torch_heads,
-    torch_policy,
-)
-from probserve_server.importers.policy.onnx_outputs import operation
+from probserve_server.importers.policy import conventions
+from probserve_server.importers.policy.onnx import policy as onnx_policy
+from probserve_server.importers.policy.onnx.outputs import operation
 from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
-from probserve_server.importers.policy.torch_layers import dense_layers, refuse_other_networks
-from probserve_server.importers.policy.torch_roles import Roles, likely_roles, names
+from probserve_server.importers.policy.pytorch import heads as torch_heads
+from probserve_server.importers.policy.pytorch import leftovers
+from probserve_server.importers.policy.pytorch import policy as torch_policy
+from probserve_server.importers.policy.pytorch.layers import dense_layers, refuse_other_networks
+from probserve_server.importers.policy.pytorch.roles import Roles, likely_roles, names
 from probserve_server.importers.sources.state_dicts import StateDict
 
 Flags = dict[str, Any]

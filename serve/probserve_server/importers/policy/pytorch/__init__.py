@@ -1,0 +1,1 @@
+"""Policies from PyTorch state dicts and safetensors files."""
