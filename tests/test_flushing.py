@@ -5,6 +5,7 @@ import json
 import logging
 import socket
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -135,3 +136,14 @@ def test_spans_that_the_collector_never_takes_are_counted(caplog, monkeypatch, s
         assert losses(caplog) == {"lost_spans": 7}
     else:
         assert "lost" not in caplog.text
+
+
+def test_each_draw_is_charged_for_the_observation_that_its_line_repeats(tmp_path):
+    log = DecisionLog(tmp_path, 1 << 30, 0, metrics := Metrics(Tally()))
+    for draws in (2, 5000):
+        image = Call("m", SAMPLE, options={"n": draws}, size=84 * 84 * 4)
+        log.record(answered(draws)._replace(call=image))
+    log.flush()
+    log.close()
+    counted = partial(metrics.registry.get_sample_value, "probserve_decisions_total")
+    assert (counted({"outcome": "written"}), counted({"outcome": "buffer_full"})) == (2, 5000)

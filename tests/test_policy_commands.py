@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,13 @@ def test_masks_come_in_a_file_of_their_own_or_beside_the_steps(call):
     assert_near(scored.filter(like="q_value"), agent.forward(seen)[1], 1e-4)
     drawn = call("sample", "q-epsilon", "all.npz", "--mask", "-", stdin="0,0,1,0\n")
     assert table(drawn).action.tolist() == [2] * ROWS
+
+
+def test_a_mask_that_is_null_is_absent(call):
+    given = AGENTS["q-epsilon"].observations(ROWS)
+    Path("seen.json").write_text(json.dumps(plain({"observations": given, "masks": None})))
+    drawn = table(call("sample", "q-epsilon", "seen.json", "--greedy"))
+    assert drawn["action"].tolist() == AGENTS["q-epsilon"].greedy(given).tolist()
 
 
 def test_a_trajectory_carries_its_state_across_batches(call):

@@ -156,6 +156,7 @@ _MAPPING, _IMAGE = (AGENTS[name].observations(2) for name in ("mapping", "pixels
         ("mapping", np.zeros(38), {}, "expected a mapping with the keys 'position', 'goal'"),
         ("mapping", {"goal": [1]}, {}, "given: 'position' is missing"),
         ("mapping", _MAPPING | {"goal": [1, 4]}, {}, "given: in 'goal', row 1 is 4; expected"),
+        ("mapping", _MAPPING | {"clock": [[1], [2, 3]]}, {}, "in 'clock', expected numbers of one"),
         ("mapping", _MAPPING | {"goal": [1]}, {}, "'goal' has 1 rows, but 'position' has 2"),
         ("recurrent", [0, 0, 0], {"state": np.zeros(16)}, "state: .* expected rows of 32 numbers"),
         ("recurrent", [0, 0, 0], {"state": np.zeros((2, 32))}, "state: got 2 rows for 1 of given"),
@@ -217,6 +218,20 @@ def test_a_critic_without_an_lstm_of_its_own(tmp_path, critic):
     assert_near(scored.state_value, agent.state_value(given, starts), 1e-5)
 
 
+def test_parts_of_very_different_sizes_are_not_padded_and_keep_their_order(tmp_path):
+    counts = [2, 1000, *[3, 2] * 15]
+    head = {"type": "multi-categorical", "counts": counts}
+    agent = Agent([{"type": "box", "shape": [3]}], head, sum(counts))
+    model = load_model(Bundle(agent.write(tmp_path / "agent")), choose_device("cpu", 1))
+    given = agent.observations(5)
+    drawn = model.run(Call("", SAMPLE, given=given))
+    tensors = [x for op in model.graph.graph.get_operations() for x in op.outputs]
+    model.graph.close()
+    assert_near(drawn["log_prob"], agent.log_prob(drawn["values"], given), 1e-4)
+    per_row = [x.shape[1:].num_elements() or 0 for x in tensors if x.shape.rank and not x.shape[0]]
+    assert max(per_row) == sum(counts)
+
+
 def test_the_zeros_that_start_a_stack_of_frames_are_not_normalised(tmp_path):
     normalised = {"type": "box", "normalization": {"epsilon": 1e-8, "clip": 5.0}}
     parts = [normalised | {"key": "a", "shape": [2, 6]}, normalised | {"key": "b", "shape": [3]}]
@@ -267,7 +282,7 @@ def _one_row_calls(name, pick):
 @pytest.mark.parametrize("name", AGENTS)
 def test_one_row_calls_merge_and_each_gets_what_it_would_alone(loaded, name, pick):
     model, calls = loaded(name), _one_row_calls(name, pick)
-    [key] = set(map(grouping.group_key, calls))
+    [key] = {grouping.group_key(call, [name] * model.shaped_rows) for call in calls}
     assert key is not None
     merged = model.run(grouping.merge(calls))
     for row, call in enumerate(calls):

@@ -43,6 +43,7 @@ class Engine:
         self._retiring: dict[Scheduler, Callable[[], object]] = {}
         self._groups: dict[Hashable, list[Request]] = {}
         self._grouped = 0
+        self._shaped = set[str]()
         self._turns_to_wait = 0
         self._awake: dict[Scheduler, None] = {}
         self._step_is_due = False
@@ -65,7 +66,7 @@ class Engine:
             if not self.accepting:
                 closing = Unavailable("the server is shutting down", reason="SHUTTING_DOWN")
                 self._fail(request, closing)
-            elif (key := grouping.group_key(request.call)) is None:
+            elif (key := grouping.group_key(request.call, self._shaped)) is None:
                 self._start_alone(request)
             else:
                 groups.setdefault(key, []).append(request)
@@ -103,6 +104,8 @@ class Engine:
         if isinstance(model := servable.content, Model):
             name, version = servable.name, servable.version
             queue = self.admission.queues.setdefault(name, Load())
+            if model.shaped_rows:
+                self._shaped.add(name)
             self._schedulers[servable] = Scheduler(
                 name,
                 version,

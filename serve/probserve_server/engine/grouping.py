@@ -5,7 +5,7 @@ little more than one.
 """
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,17 @@ _OPTIONS = {
 }
 
 
-def group_key(call: Call) -> Hashable | None:
-    """Equal for calls that differ only in their row and seed; None for one that must go alone."""
+def group_key(call: Call, shaped: Container[str]) -> Hashable | None:
+    """Equal for calls that differ only in their row and seed; None for one that must go alone.
+
+    `shaped` has the names of the models with `shaped_rows`.
+    """
     options = call.options
     if call.size > _MAX_CALL_BYTES or call.stream or call.table_rows:
         return None
-    values = call.values is not None and _row_form(call.values)
-    given = call.given is not None and _row_form(call.given)
+    form = _shaped_form if shaped and call.model.partition(":")[0] in shaped else _row_form
+    values = call.values is not None and form(call.values)
+    given = call.given is not None and form(call.given)
     if values is None or given is None or not (values or given):
         return None
     if not options:
@@ -82,11 +86,17 @@ def results_of(outputs: Outputs, row: int) -> Outputs:
 
 
 def _row_form(rows: Any) -> Hashable | None:
-    """A tensor of several axes may be one row too, which only the model can tell."""
+    if type(rows) is np.ndarray and (rows.ndim == 1 or (rows.ndim == 2 and len(rows) == 1)):
+        return rows.dtype, rows.shape
+    return None
+
+
+def _shaped_form(rows: Any) -> Hashable | None:
+    """Any tensor or mapping of tensors may be one row, which only the model can tell."""
     if type(rows) is np.ndarray:
         return rows.dtype, rows.shape
     if type(rows) is Columns and all(type(cells) is np.ndarray for _, cells in rows.cells):
-        return rows.ordered, *[(name, _row_form(cells)) for name, cells in rows.cells]
+        return rows.ordered, *[(name, _shaped_form(cells)) for name, cells in rows.cells]
     return None
 
 

@@ -164,6 +164,8 @@ class Model(ABC):
     """What a job's `size` counts."""
     rowwise = False
     """Whether each row of a call gives one row of results, so that one-row calls can be merged."""
+    shaped_rows = False
+    """Whether one row can have several axes, or be a mapping."""
     streams = False
     """Whether Sample can report its progress."""
     token_separator = ""

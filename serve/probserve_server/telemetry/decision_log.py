@@ -73,7 +73,9 @@ class DecisionLog:
         call, describe = finished.call, finished.model.decisions
         if describe is None or call.method != SAMPLE or isinstance(finished.outcome, Failure):
             return
-        size = call.size + sum(getattr(array, "nbytes", 0) for array in finished.outcome.values())
+        # Each of a row's draws repeats its observation, and the writer's time goes by the byte.
+        size = call.size * call.options.get("n", 1)
+        size += sum(getattr(array, "nbytes", 0) for array in finished.outcome.values())
         shared = {"time": datetime.now(UTC), "model": finished.name, "version": finished.version}
         entry = _Entry(shared, describe(call, dict(finished.outcome)), finished.rows, size)
         self._draws += entry.rows

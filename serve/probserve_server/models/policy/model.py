@@ -28,6 +28,8 @@ _STEP_FLOPS = 200e6
 _LEAST_STEP_ROWS, _MOST_STEP_ROWS = 32, 4096
 # The operations of one turn of an LSTM's loop take about as long as this much arithmetic.
 _LOOP_FLOPS = 2e6
+# For each choice: its noise, logarithms and exponentials. This also bounds a step's temporaries.
+_HEAD_FLOPS = 200
 _OVERFLOW = "row {row} is so large, or the temperature so high, that the network overflows"
 
 
@@ -46,7 +48,9 @@ class Policy(Model):
         self._network = network = ActorCritic(layers)
         self._observations, self._memory = network.observations, network.memory
         self._head = HEADS[type(spec.head)](spec.head, layers)
-        self._action_row = spec.row_shapes()[0]
+        self._action_row, given = spec.row_shapes()
+        self.shaped_rows = bool(self._action_row.shape or given.shape or given.parts)
+        self._noise_width = self._head.noise_width(spec.actions)
         self._declare_methods()
         self.decisions = partial(describe_decisions, self._observations, self.row_options)
         self.drift = drift = PolicyDriftMonitor(self._head)
@@ -143,7 +147,7 @@ class Policy(Model):
             self._trajectory = self._runner(SCORE, program, drift.watch_scores, loops * _LOOP_FLOPS)
 
     def _draw(self, program: Program, keys: Array, *rows: Array) -> Outputs:
-        return program(noise.uniform(keys, self._head.noise_width(self.spec.actions)), *rows)
+        return program(noise.uniform(keys, self._noise_width), *rows)
 
     def _runner(
         self,
@@ -152,7 +156,8 @@ class Policy(Model):
         watch: Callable[[Outputs], None],
         overhead: float = 0,
     ) -> RowRunner:
-        flops = self._network.flops(scoring=method == SCORE) + overhead
+        flops = self._network.flops(scoring=method == SCORE) + _HEAD_FLOPS * self._noise_width
+        flops += overhead
         max_batch_size = min(_MOST_STEP_ROWS, max(_LEAST_STEP_ROWS, int(_STEP_FLOPS / flops)))
         numbers = sum(sum(result.shape) or 1 for result in self.results[method].values())
         runner = RowRunner(run, max_batch_size, flops, 8 * numbers, _OVERFLOW)

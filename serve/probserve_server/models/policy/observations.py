@@ -7,7 +7,7 @@ import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import InvalidField
-from probserve_server.models.calls import Array, Columns, Payload
+from probserve_server.models.calls import Array, Columns, Payload, Texts
 from probserve_server.models.policy.encoders.base import Encoder
 from probserve_server.models.policy.encoders.frames import fill_padding
 from probserve_server.models.policy.encoders.table import ENCODERS
@@ -97,6 +97,8 @@ class Observations:
                 raise InvalidField("given", f"{problem}; expected as many of each")
 
 
-def _plain(cells: Any) -> Any:
-    """A column of flags is an array of its own class."""
-    return np.asarray(cells) if isinstance(cells, np.ndarray) else cells
+def _plain(cells: Array | Texts) -> Array:
+    """A column of flags is an array of its own class. What is no array at all comes as text."""
+    if not isinstance(cells, np.ndarray):
+        raise InvalidField("given", "expected numbers of one kind, in the same shape in every row")
+    return np.asarray(cells)

@@ -93,7 +93,7 @@ class Wanted:
             source, offered = (parts, parts.keys()) if field.row.name else (record, others)
             if names := [name for name in field.names(offered) if name in offered]:
                 found[field] = source[names[0]]
-        return found
+        return {f: cells for f, cells in found.items() if cells is not None or f in self.required}
 
     def require(self, record: Mapping[str, Any], where: str) -> dict[Field, Any]:
         found = self.pick(record)

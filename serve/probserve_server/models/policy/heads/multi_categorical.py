@@ -1,8 +1,11 @@
 """Several independent choices, as for a MultiDiscrete space."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.models.calls import Array
 from probserve_server.models.policy.heads.base import Distribution
 from probserve_server.models.policy.heads.categorical import Categorical
 from probserve_server.models.policy.heads.discrete import DiscreteHead, masked
@@ -19,17 +22,44 @@ class MultiCategoricalHead(DiscreteHead):
 
 
 class MultiCategorical(Distribution):
-    """Each part becomes a row of one `Categorical`, so more parts take no more operations."""
+    """Parts of one size are worked out together, so more of them take no more operations."""
 
     def __init__(self, logits: Tensor, counts: tuple[int, ...]) -> None:
-        self._parts = len(counts)
-        choices = np.arange(max(counts))
-        exists = choices < np.array(counts)[:, None]
-        self._places = np.where(exists, np.cumsum((0, *counts[:-1]))[:, None] + choices, 0)
-        padded = masked(tf.gather(logits, self._places, axis=1), exists)
-        self._each = Categorical(tf.nn.log_softmax(tf.reshape(padded, (-1, len(choices)))))
-        self.probe = self._summed(self._each.probe)
+        starts = np.cumsum((0, *counts[:-1]))
+        self._parts = [np.flatnonzero(np.equal(counts, count)) for count in sorted(set(counts))]
+        self._groups = [
+            _Group(logits, starts[parts, None] + np.arange(counts[parts[0]]))
+            for parts in self._parts
+        ]
+        self.probe = tf.add_n([group.probe for group in self._groups])
         self.facts = {"entropy": self.probe}
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        pairs = zip(self._groups, self._parts, strict=True)
+        return tf.add_n([g.log_prob(tf.gather(actions, parts, axis=1)) for g, parts in pairs])
+
+    def sample(self, uniform: Tensor) -> Tensor:
+        return self._in_order([group.sample(uniform) for group in self._groups])
+
+    def sample_tempered(
+        self, uniform: Tensor, temperature: Tensor, greedy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        drawn = (group.sample_tempered(uniform, temperature, greedy) for group in self._groups)
+        actions, log_probs = zip(*drawn, strict=True)
+        return self._in_order(actions), tf.add_n(log_probs)
+
+    def _in_order(self, actions: Sequence[Tensor]) -> Tensor:
+        return tf.gather(tf.concat(actions, 1), np.argsort(np.concatenate(self._parts)), axis=1)
+
+
+class _Group(Distribution):
+    """Each part is a row of one `Categorical`. `places` [parts, choices] are its columns."""
+
+    def __init__(self, logits: Tensor, places: Array) -> None:
+        self._places = places
+        self._parts = len(places)
+        self._each = Categorical(tf.nn.log_softmax(self._by_part(logits)))
+        self.probe = self._summed(self._each.probe)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         return self._summed(self._each.log_prob(tf.reshape(actions, (-1,))))
