@@ -4,6 +4,7 @@
 tests that make their own models, so that another worker can run them meanwhile.
 """
 
+import gc
 import json
 import os
 import shutil
@@ -85,6 +86,12 @@ def pytest_collection_modifyitems(items):
     }
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups.get(item.path, item.path.stem)))
+
+
+def pytest_collection_finish():
+    """Each `load` collects garbage twice, which would walk every library that the tests import."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ from tests.support.bucket import LISTING, Bucket
 from tests.support.markers import OBSERVATION, ask, publish_marker
 from tests.support.server import Server, cli, wait_for
 
+pytestmark = pytest.mark.slow
+
 TOKENS = "# who may call\nada secret-of-ada\r\nbob  secret-of-bob\n"
 
 
@@ -176,7 +178,6 @@ def test_a_tokens_file_in_another_encoding_is_refused(tmp_path, encoding):
         Tokens(tmp_path / "tokens")
 
 
-@pytest.mark.slow
 def test_revocation_waits_for_no_bucket_no_load_and_no_shutdown(tmp_path):
     """The bucket never answers in time, and --poll is longer than the test."""
     names = ["ada", "bob", "eve"]

@@ -9,6 +9,7 @@ from probserve_server.models.kinds import load_model
 from tests import test_reference
 from tests.support import cases
 from tests.support.server import XLA_CACHE_FLAGS, Server
+from tests.support.synthetic_policies import AGENTS
 
 EVERY_GRAPH = [
     "small-lm",
@@ -19,6 +20,7 @@ EVERY_GRAPH = [
     "tf1-gaussian-std-head",
 ]
 EVERY_GRAPH += [f"mix-{form}" for form in ("full", "scattered", "diagonal", "low-rank")]
+EVERY_GRAPH += list(AGENTS)
 CALLS_AND_LOOPS = {"PartitionedCall", "StatefulPartitionedCall", "While", "StatelessWhile"}
 
 
@@ -55,6 +57,7 @@ def has_gpu_kernel(node):
     )
 
 
+@pytest.mark.slow
 def test_every_operation_is_compiled_by_xla_or_has_a_gpu_kernel(graph):
     """Loading has compiled the XLA parts. int32 is index arithmetic, which stays on the host."""
     from probserve_server.compute.tensorflow import tf
@@ -72,6 +75,7 @@ def test_every_operation_is_compiled_by_xla_or_has_a_gpu_kernel(graph):
     assert {found for found in lacking if set(found[1:]) != {"int32"}} == set()
 
 
+@pytest.mark.slow
 def test_a_model_lies_wholly_on_its_own_logical_device(graph):
     assert {operation.device for operation in graph.get_operations()} == {"/device:CPU:1"}
 

@@ -13,6 +13,8 @@ from recipes import answers as recipe
 from tests.support.gpus import fake_machine
 from tests.support.server import cli
 
+pytestmark = pytest.mark.slow
+
 
 def failures(result):
     return re.findall(r"^  FAILED  (.*)", result.stdout, re.MULTILINE)

@@ -179,6 +179,7 @@ def test_an_action_of_several_parts_is_counted_in_each(client, server):
     }
 
 
+@pytest.mark.slow
 def test_a_version_s_series_start_at_zero_are_few_and_go_with_it(
     make_model, server, repository, tmp_path
 ):
@@ -220,6 +221,7 @@ def test_a_reader_sees_every_step_once_while_a_writer_goes_on():
     assert drift.read()[rows] == {"": 50_000}
 
 
+@pytest.mark.slow
 def test_a_signal_while_tensorflow_starts_is_a_clean_exit():
     (port,) = free_ports(1)
 

@@ -16,6 +16,8 @@ from probserve_server.fit.replicas import Replicas
 from tests.support.cases import assert_near
 from tests.support.server import cli, finish, start_cli, wait_for
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"embedding": 8, "cell": 16, "projection": 6, "batch": 8, "unroll": 4, "samples": 12}
 FLAGS = [part for name, size in SIZES.items() for part in (f"--{name}", size)]
 
@@ -85,7 +87,6 @@ def test_the_served_model_has_the_reported_perplexity(report, folder, staging):
     assert len(staging.client.model("counting").versions[0].provenance.averaged) == 3
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(others, report, command, folder, staging):
     wait_for(lambda: others["killed"].poll() is not None)
     refusal = cli(*command, "--to", folder / "killed", "--rate", 0.1, ok=False)
@@ -96,7 +97,6 @@ def test_a_killed_run_resumes_to_the_same_weights(others, report, command, folde
     assert [path.name for path in (folder / "killed").iterdir()] == ["1"]
 
 
-@pytest.mark.slow
 def test_two_devices_give_the_result_of_one(others, report, folder, staging):
     finish(others["split"])
     assert_same_weights(folder / "split", staging.repository / "counting", 1e-4)

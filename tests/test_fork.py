@@ -9,6 +9,8 @@ import pytest
 from tests.support import cases
 from tests.support.stand_in import replica
 
+pytestmark = pytest.mark.slow
+
 WORKS = [1]
 BOTH = {"Client": WORKS, "AsyncClient": WORKS, "exit": 0}
 NEITHER = {"Client": "FORKED", "AsyncClient": "FORKED", "exit": 0}

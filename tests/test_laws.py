@@ -86,7 +86,14 @@ SUBJECTS = [
 ]
 
 
-@pytest.fixture(params=SUBJECTS, ids=lambda subject: subject.model)
+# These take long to load in process, and go the same ways as the others of their kinds.
+SLOW = ("wide-lm", "mix-diagonal", "mix-isotropic", "mix-low-rank")
+CASES = [
+    pytest.param(s, id=s.model, marks=[pytest.mark.slow] * (s.model in SLOW)) for s in SUBJECTS
+]
+
+
+@pytest.fixture(params=CASES)
 def subject(request):
     return request.param
 
@@ -152,7 +159,7 @@ def test_consistent(way, subject, greedy):
         assert_near(drawn.sampling_log_prob, drawn.log_prob, subject.bound)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS[:7], ids=lambda subject: subject.model)
+@pytest.mark.parametrize("subject", CASES[:7])
 def test_consistent_with_nothing_given(way, subject):
     drawn = way.sample(subject.model, n=150, seed=4, **subject.options)
     assert_near(drawn.log_prob, rescore(way, subject, drawn, None), subject.bound)
@@ -167,7 +174,7 @@ def test_replayable_from_the_returned_seed_by_any_way_in(ways, way, subject):
     assert not np.array_equal(way.sample(**call, seed=first.seed + 1).log_prob, first.log_prob)
 
 
-@pytest.mark.parametrize("subject", SUBJECTS[:3], ids=lambda subject: subject.model)
+@pytest.mark.parametrize("subject", CASES[:3])
 def test_replayable_token_by_token(client, way, subject):
     call = {"model": subject.model, "given": subject.given, "seed": 2**63 + 1, **subject.options}
     tokens, whole = list(way.stream_sample(**call)), client.sample(**call)

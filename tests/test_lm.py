@@ -52,6 +52,7 @@ def test_a_prompt_is_read_once_however_many_draws_follow_it(repository, monkeypa
         assert_allclose(drawn.log_prob[own], wanted, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 40])
 def test_the_likeliest_words_across_chunks(client, rows):
     wanted = WIDE_LM.distributions([3])[-1]

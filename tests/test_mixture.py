@@ -36,6 +36,7 @@ def test_a_call_of_many_steps_keeps_its_order(client, gaps):
     assert_near(client.score("mix-full", rows[picks]).log_prob, key.log_prob(rows)[picks], 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("components", "width"), [(32, 32), (40, 70)], ids=["small", "large"])
 def test_tiles_of_either_size_are_exact_at_their_edges_on_several_threads(
     tmp_path, components, width

@@ -5,11 +5,14 @@ import threading
 from collections import Counter
 
 import grpc
+import pytest
 
 from probserve import AsyncClient
 from probserve.v1.inference_pb2 import MultiplexRequest
 from probserve.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.support.server import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_excess_is_refused_at_once_while_other_models_and_probes_answer(server, multiplex):

@@ -96,6 +96,7 @@ def test_sources_as_they_lie_beside_a_repository_with_a_bad_version(tmp_path):
         assert server.process.wait(30) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
