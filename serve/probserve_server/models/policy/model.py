@@ -156,8 +156,8 @@ class Policy(Model):
         watch: Callable[[Outputs], None],
         overhead: float = 0,
     ) -> RowRunner:
-        flops = self._network.flops(scoring=method == SCORE) + _HEAD_FLOPS * self._noise_width
-        flops += overhead
+        flops = self._network.flops(scoring=method == SCORE) + overhead
+        flops += _HEAD_FLOPS * self._noise_width
         max_batch_size = min(_MOST_STEP_ROWS, max(_LEAST_STEP_ROWS, int(_STEP_FLOPS / flops)))
         numbers = sum(sum(result.shape) or 1 for result in self.results[method].values())
         runner = RowRunner(run, max_batch_size, flops, 8 * numbers, _OVERFLOW)
