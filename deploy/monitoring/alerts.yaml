@@ -124,46 +124,13 @@ groups:
 
       - alert: ProbserveDrift
         expr: |
-          )) / 2
-          > 0.25
-        for: 5m
-        labels: {severity: warning, signal: occupancy}
-        annotations:
-          summary: "{{ $value | humanizePercentage }} of the rows sent to {{ $labels.model }}:{{ $labels.version }} have moved to other components."
-
-      - alert: ProbserveDrift
-        expr: |
-          sum by (namespace, job, model, version) (increase(probserve_lm_unknown_words_total[10m]))
-          / (sum by (namespace, job, model, version) (increase(probserve_lm_words_total[10m])) > 1000)
-          > 0.2
-        for: 5m
-        labels: {severity: warning, signal: unknown_words}
-        annotations:
-          summary: "{{ $labels.model }}:{{ $labels.version }} does not know {{ $value | humanizePercentage }} of the words that it is sent."
-
-      - alert: ProbserveDrift
-        expr: |
-          exp(
-            sum by (namespace, job, model, version) (increase(probserve_lm_surprisal_nats_total[10m]))
-            / (sum by (namespace, job, model, version) (increase(probserve_lm_scored_tokens_total[10m])) > 1000)
-            - sum by (namespace, job, model, version) (increase(probserve_lm_surprisal_nats_total[1d] offset 20m))
-            / (sum by (namespace, job, model, version) (increase(probserve_lm_scored_tokens_total[1d] offset 20m)) > 1000)
-          )
-          > 2
-        for: 5m
-        labels: {severity: warning, signal: perplexity}
-        annotations:
-          summary: "The perplexity of {{ $labels.model }}:{{ $labels.version }} is {{ $value | humanize }} times the past day's."
-
-      - alert: ProbserveDrift
-        expr: |
           sum without (action) (abs(
             sum by (namespace, job, model, version, action) (increase(probserve_policy_actions_total[10m]))
             / ignoring (action) group_left ()
-            (sum by (namespace, job, model, version) (increase(probserve_policy_draws_total[10m])) > 1000)
+            (sum by (namespace, job, model, version) (increase(probserve_policy_actions_total[10m])) > 1000)
             - sum by (namespace, job, model, version, action) (increase(probserve_policy_actions_total[1d] offset 20m))
             / ignoring (action) group_left ()
-            (sum by (namespace, job, model, version) (increase(probserve_policy_draws_total[1d] offset 20m)) > 1000)
+            (sum by (namespace, job, model, version) (increase(probserve_policy_actions_total[1d] offset 20m)) > 1000)
           )) / 2
           > 0.25
         for: 5m
