@@ -45,6 +45,12 @@ def test_every_recorded_field(served, name):
     agent_records.assert_agent_matches(served, f"sb3-{name}", cases.expected(AGENTS[name]))
 
 
+@pytest.mark.parametrize("name", [*SERVED, "td3"])
+def test_draws_replay_whatever_shares_their_batch(served, name):
+    case = cases.expected(AGENTS[name])
+    agent_records.assert_replayable_and_isolated(served, f"sb3-{name}", case)
+
+
 @pytest.mark.parametrize("name", WITH_LOGITS)
 def test_the_recorded_logits(served, name):
     agent_records.assert_logits_match(served, f"sb3-{name}", cases.expected(AGENTS[name]))

@@ -18,6 +18,7 @@ from probserve_server.importers.policy.importing import import_policy
 from probserve_server.importers.policy.options import PolicyOptions
 from probserve_server.models.kinds import read_spec
 from tests.support import cases
+from tests.support.agent_records import assert_replayable_and_isolated
 from tests.support.cases import assert_near
 from tests.support.plain_policy import PlainPolicy
 from tests.support.server import cli
@@ -73,6 +74,9 @@ def test_cleanrls_agent_is_served_from_either_file(staging):
         assert_near(scored.entropy, case["entropy"], 1e-4)
         assert_near(scored.state_value, case["value"], 1e-4)
         assert_near(greedy.values, case["mean"], 1e-4)
+        rescored = staging.client.score(name, greedy.values, given=case["observations"])
+        assert_near(greedy.log_prob, rescored.log_prob, 1e-4)
+        assert_replayable_and_isolated(staging.client, name, case)
         assert_near(greedy.actions, case["deterministic_action"], 1e-4)
 
 

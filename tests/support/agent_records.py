@@ -1,5 +1,7 @@
 """Checks a served agent against what Stable-Baselines3 recorded of it, field by field."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy.special import log_softmax
 
@@ -31,6 +33,28 @@ def assert_agent_matches(client, name, case):
     _assert_near_fields(scored, case, "critic_q")
     drawn = _played(client, name, case, greedy=False)
     assert_near(drawn["log_prob"], score(client, name, case, drawn["values"]).log_prob, BOUND)
+
+
+def assert_replayable_and_isolated(client, name, case):
+    """Each of a call's first rows is drawn alike alone, and at once with good and bad calls."""
+
+    def draw(rows, **options):
+        mask = case.get("masks") and np.array(case["masks"])[rows]
+        return client.sample(name, observations(case, rows), mask=mask, **options)
+
+    whole = draw(slice(6))
+    alone = [draw([row], seed=row) for row in range(6)]
+    with ThreadPoolExecutor(8) as pool:
+        calls = [
+            (pool.submit(draw, [row], seed=row), pool.submit(client.sample, name, [np.nan] * 99))
+            for row in range(6)
+        ]
+    for row, (good, bad) in enumerate(calls):
+        assert bad.exception().details["field"] == "given"
+        piece = draw([row], seed=whole.seed, row_offset=row)
+        for field in ("values", "log_prob"):
+            assert_near(getattr(piece, field)[0], getattr(whole, field)[row], BOUND)
+            assert_near(getattr(good.result(), field), getattr(alone[row], field), BOUND)
 
 
 def score(client, name, case, actions, masked=True):
