@@ -4,15 +4,16 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from time import perf_counter
 
 import numpy as np
 
 from benchmarks import servers
+from benchmarks.in_process import timed
 from benchmarks.processes import ROOT, SERVER_CORE, WORK, module, run_for_json
 from benchmarks.report import Row
 from benchmarks.servers import MODELS
 from benchmarks.serving import OURS, OURS_OPEN, Setting, Work, measure
+from probserve_server import load
 
 _SAC = Work("SAC 256-256, 64 unary RPCs from h2load", "sac", 64, native=True)
 _SETTINGS = (
@@ -60,17 +61,12 @@ def _fastest(speeds: dict[str, list[float]]) -> str:
 
 def _our_cnn() -> float:
     """On the agent that the peer has just saved. The speed is that of the median call."""
-    from probserve_server import load
-
-    seconds, wanted = [], np.load(MODELS / "image_log_probs.npy")
     with load(MODELS / "atari.zip", device="cpu", progress=False) as model:
-        for images, log_probs in zip(np.load(MODELS / "images.npy"), wanted, strict=True):
-            start = perf_counter()
-            drawn = model.sample(images)
-            seconds.append(perf_counter() - start)
-            picked = log_probs[np.arange(len(images)), drawn.actions]
-            np.testing.assert_allclose(drawn.log_prob, picked, atol=1e-4)
-    return 1 / statistics.median(seconds)
+        speed, draws = timed(model.sample, np.load(MODELS / "images.npy"))
+    for drawn, log_probs in zip(draws, np.load(MODELS / "image_log_probs.npy"), strict=True):
+        picked = log_probs[np.arange(len(log_probs)), drawn.actions]
+        np.testing.assert_allclose(drawn.log_prob, picked, atol=1e-4)
+    return speed
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def run(rounds: int) -> list[Row]:
     ]
 
 
-def _timed(call: Callable[[Any], Any], inputs: Iterable[Any]) -> tuple[float, list[Any]]:
+def timed(call: Callable[[Any], Any], inputs: Iterable[Any]) -> tuple[float, list[Any]]:
     """The calls a second, from the median call, and the answers."""
     answers, seconds = [], []
     for rows in inputs:
@@ -60,7 +60,7 @@ def _mixture_speeds(responsibilities: Callable[[np.ndarray], np.ndarray]) -> lis
     speeds = []
     for size, calls in _CALLS.items():
         rows = np.random.default_rng(2).normal(size=(calls * size, COLUMNS))
-        speed, answers = _timed(responsibilities, np.split(rows, calls))
+        speed, answers = timed(responsibilities, np.split(rows, calls))
         wanted = gaussian_mixture(mixture_weights()).predict_proba(rows)
         np.testing.assert_allclose(np.concatenate(answers), wanted, atol=1e-9)
         speeds.append(speed)
@@ -79,7 +79,7 @@ def _mixture() -> list[float]:
 def _policy() -> float:
     """On the agent that the peer has just saved. Ours also gives the log-probability and value."""
     with load(MODELS / "agent.zip", device="cpu", progress=False) as model:
-        speed, draws = _timed(model.sample, np.load(MODELS / "observations.npy"))
+        speed, draws = timed(model.sample, np.load(MODELS / "observations.npy"))
     for draw, wanted in zip(draws, np.load(MODELS / "agent_log_probs.npy"), strict=True):
         np.testing.assert_allclose(draw.log_prob, wanted[draw.actions], atol=1e-4)
     return speed

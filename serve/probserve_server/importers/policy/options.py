@@ -40,7 +40,7 @@ def maybe_log_std(name: str) -> NeedsFlag:
     )
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
@@ -81,7 +81,7 @@ class PolicyOptions:
     def __post_init__(self) -> None:
         for name in self.given(*_CONFLICTS):
             for other in self.given(*_CONFLICTS[name]):
-                raise FileError(f"{_flag(name)} cannot go with {_flag(other)}")
+                raise FileError(f"{flag_of(name)} cannot go with {flag_of(other)}")
         if self.negative_slope is not None and self.activation != "leaky_relu":
             raise FileError("--negative-slope goes with --activation leaky_relu")
         if self.log_std_range is not None and not (self.squash and self.log_std):
@@ -113,7 +113,7 @@ class PolicyOptions:
     def refuse(self, source: str, *names: str) -> None:
         """Refuses any of these flags that was given, as not applying to `source`."""
         for name in self.given(*names):
-            raise FileError(f"{_flag(name)} does not apply to {source}")
+            raise FileError(f"{flag_of(name)} does not apply to {source}")
 
     def required_activation(self, source: Unrecorded) -> tuple[Activation, float | None]:
         if self.activation is None:

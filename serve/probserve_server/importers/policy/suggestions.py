@@ -7,7 +7,7 @@ from typing import Any
 from probserve_server.importers.policy import conventions
 from probserve_server.importers.policy.onnx import policy as onnx_policy
 from probserve_server.importers.policy.onnx.outputs import operation
-from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions
+from probserve_server.importers.policy.options import NeedsFlag, PolicyOptions, flag_of
 from probserve_server.importers.policy.pytorch import heads as torch_heads
 from probserve_server.importers.policy.pytorch import leftovers
 from probserve_server.importers.policy.pytorch import policy as torch_policy
@@ -37,22 +37,18 @@ class Suggestion:
     @property
     def arguments(self) -> list[str]:
         flags = (self.shown | self.usual).items()
-        return [word for name, value in flags for word in (_flag(name), *_words(value))]
+        return [word for name, value in flags for word in (flag_of(name), *_words(value))]
 
     @property
     def doubts(self) -> list[str]:
         """What a person must check before running it."""
         if not self.usual:
             return []
-        guessed = ", ".join(map(_flag, self.usual))
+        guessed = ", ".join(map(flag_of, self.usual))
         doubts = [f"{guessed}: the file does not record this, so it is only the usual choice"]
         if self.usual.keys() & {"categorical", "epsilon", "deterministic"}:
             doubts.append(f"the outputs' meaning: {conventions.HEAD_CHOICES}")
         return doubts
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _words(value: Any) -> list[str]:

@@ -50,7 +50,6 @@ class Policy(Model):
         self._head = HEADS[type(spec.head)](spec.head, layers)
         self._action_row, given = spec.row_shapes()
         self.shaped_rows = bool(self._action_row.shape or given.shape or given.parts)
-        self._noise_width = self._head.noise_width(spec.actions)
         self._declare_methods()
         self.decisions = partial(describe_decisions, self._observations, self.row_options)
         self.drift = drift = PolicyDriftMonitor(self._head)
@@ -147,7 +146,7 @@ class Policy(Model):
             self._trajectory = self._runner(SCORE, program, drift.watch_scores, loops * _LOOP_FLOPS)
 
     def _draw(self, program: Program, keys: Array, *rows: Array) -> Outputs:
-        return program(noise.uniform(keys, self._noise_width), *rows)
+        return program(noise.uniform(keys, self._head.noise_width), *rows)
 
     def _runner(
         self,
@@ -157,7 +156,7 @@ class Policy(Model):
         overhead: float = 0,
     ) -> RowRunner:
         flops = self._network.flops(scoring=method == SCORE) + overhead
-        flops += _HEAD_FLOPS * self._noise_width
+        flops += _HEAD_FLOPS * self._head.noise_width
         max_batch_size = min(_MOST_STEP_ROWS, max(_LEAST_STEP_ROWS, int(_STEP_FLOPS / flops)))
         numbers = sum(sum(result.shape) or 1 for result in self.results[method].values())
         runner = RowRunner(run, max_batch_size, flops, 8 * numbers, _OVERFLOW)

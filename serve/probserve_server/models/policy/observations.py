@@ -74,21 +74,24 @@ class Observations:
 
     def _by_key(self, given: Payload | None, action: Callable[[Encoder, Any], T]) -> list[T]:
         """Other keys are ignored, since an environment may give more than its agent reads."""
-        expected = f"expected a mapping with the keys {', '.join(map(repr, self._keys))}"
         if not isinstance(given, Columns):
-            raise InvalidField("given", f"{'missing' if given is None else 'got rows'}; {expected}")
+            raise self._wrong_keys("missing" if given is None else "got rows")
         if len(cells := dict(given.cells)) < len(given.cells):
-            raise InvalidField("given", f"a key comes twice; {expected}")
+            raise self._wrong_keys("a key comes twice")
         results = []
         for key, encoder in zip(self._keys, self._encoders, strict=True):
             if key not in cells:
-                raise InvalidField("given", f"{key!r} is missing; {expected}")
+                raise self._wrong_keys(f"{key!r} is missing")
             try:
                 results.append(action(encoder, _plain(cells[key])))
             except InvalidField as error:
                 problem = f"in {key!r}, {error.problem}"
                 raise InvalidField("given", problem, error.row) from None
         return results
+
+    def _wrong_keys(self, problem: str) -> InvalidField:
+        keys = ", ".join(map(repr, self._keys))
+        return InvalidField("given", f"{problem}; expected a mapping with the keys {keys}")
 
     def _require_equal_rows(self, parts: list[Array]) -> None:
         for key, rows in zip(self._keys, parts, strict=True):

@@ -35,14 +35,14 @@ class Programs:
 
     def sample_plain(self) -> Program:
         """Takes uniform numbers. Most calls set no option, and options are a third of a step."""
-        uniform = self._graph.input(np.float64, None, self._head.noise_width(self._spec.actions))
+        uniform = self._graph.input(np.float64, None, self._head.noise_width)
         feeds, network, policy = self._policy(with_extras=False)
         outputs = self._describe_draws(policy.sample(uniform), None, network, policy)
         return self._graph.program([uniform, *feeds], outputs)
 
     def sample(self) -> Program:
         """Takes uniform numbers, temperatures [rows, 1] in which 0 is greedy, and extras."""
-        uniform = self._graph.input(np.float64, None, self._head.noise_width(self._spec.actions))
+        uniform = self._graph.input(np.float64, None, self._head.noise_width)
         temperature = self._graph.input(np.float64, None, 1)
         feeds, network, policy = self._policy(with_extras=True)
         greedy = tf.equal(temperature, 0)

@@ -14,10 +14,9 @@ from probserve_server.importers.policy.onnx.arithmetic import DEVIATION
 from probserve_server.importers.policy.onnx.curves import Curve, run
 from probserve_server.importers.policy.onnx.values import Clip, Rows
 from probserve_server.models.calls import Array
+from probserve_server.models.normal import HALF_LOG_TAU
 from probserve_server.models.policy.encoders.specs import NormalizationSpec
 from probserve_server.models.policy.spec import ACTIVATIONS
-
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,5 +118,5 @@ def density_log_std(output: Output) -> Array | None:
     if operation(total) != "ReduceSum" or not all(isinstance(x, Scaling) for x in scalings):
         return None
     factor, shift = affine(tuple(scalings), output.width)
-    log_std = -shift - _HALF_LOG_TAU
+    log_std = -shift - HALF_LOG_TAU
     return log_std if np.allclose(factor, -0.5 * np.exp(-2 * log_std), 1e-4, 0) else None

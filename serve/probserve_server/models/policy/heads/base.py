@@ -52,10 +52,8 @@ class Head(ABC):
     bounds: "Bounds | None" = None
     saturates = False
     """Whether its draws stay within the bounds of themselves, and so can pile up there."""
-
-    def noise_width(self, outputs: int) -> int:
-        """The uniform numbers in a draw. A flag has one output, but is a choice between two."""
-        return sum(self.counts) if self.counts else outputs
+    noise_width: int
+    """The uniform numbers in a draw: one for each choice, or for each real number."""
 
     @abstractmethod
     def read_actions(self, values: Payload | None) -> Array: ...

@@ -10,6 +10,7 @@ from probserve_server.models.policy.heads.bounds import Bounds
 class ContinuousHead(Head):
     def __init__(self, width: int, bounds: Bounds | None) -> None:
         self.action = results.reals(width)
+        self.noise_width = width
         self.facts = {}
         self.bounds = bounds
 

@@ -16,6 +16,7 @@ class DiscreteHead(Head):
 
     def __init__(self, counts: tuple[int, ...], parts: bool = False) -> None:
         self.counts = counts
+        self.noise_width = sum(counts)
         self.action = results.Result(int, (len(counts),) if parts else ())
         self.facts = {"entropy": results.REAL}
         self._starts = np.cumsum((0, *counts[:-1]))
