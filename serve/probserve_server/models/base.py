@@ -26,6 +26,9 @@ class ColumnShape:
     name: str = ""
     categories: int = 0
     labels: tuple[str, ...] = ()
+    type: str = ""
+    rare: bool = False
+    zoned: bool = False
 
     def code(self, label: str) -> int | None:
         """The category that `label` spells. If no label is a number, a whole number is a code."""

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ScoreRequest(_message.Message):
-    __slots__ = ("model", "values", "given", "raw_results", "end", "mask", "top_logprobs", "stride", "state", "episode_start")
+    __slots__ = ("model", "values", "given", "raw_results", "end", "mask", "top_logprobs", "stride", "state", "episode_start", "unseen", "explain")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,8 @@ class ScoreRequest(_message.Message):
     STRIDE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     EPISODE_START_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     model: str
     values: _data_pb2.Payload
     given: _data_pb2.Payload
@@ -30,10 +32,12 @@ class ScoreRequest(_message.Message):
     stride: int
     state: _data_pb2.Tensor
     episode_start: _containers.RepeatedScalarFieldContainer[bool]
-    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stride: _Optional[int] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., episode_start: _Optional[_Iterable[bool]] = ...) -> None: ...
+    unseen: str
+    explain: bool
+    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., end: _Optional[_Iterable[bool]] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stride: _Optional[int] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., episode_start: _Optional[_Iterable[bool]] = ..., unseen: _Optional[str] = ..., explain: bool = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value", "tail_prob", "values_table", "given_table", "tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "top_token_ids", "top_log_probs", "top_tokens", "q_values", "state")
+    __slots__ = ("version", "log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "component", "entropy", "state_value", "tail_prob", "values_table", "given_table", "tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "top_token_ids", "top_log_probs", "top_tokens", "q_values", "state", "expected", "column_tail_prob")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     LOG_PROB_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +60,8 @@ class ScoreResponse(_message.Message):
     TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
     Q_VALUES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_TAIL_PROB_FIELD_NUMBER: _ClassVar[int]
     version: int
     log_prob: _data_pb2.Tensor
     token_ids: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
@@ -78,10 +84,12 @@ class ScoreResponse(_message.Message):
     top_tokens: _containers.RepeatedCompositeFieldContainer[_data_pb2.Texts]
     q_values: _data_pb2.Tensor
     state: _data_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., given_table: _Optional[str] = ..., tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., is_greedy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., bits_per_byte: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unknown_share: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., known_perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., q_values: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    expected: _data_pb2.Tensor
+    column_tail_prob: _data_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., given_table: _Optional[str] = ..., tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., is_greedy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., bits_per_byte: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unknown_share: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., known_perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., q_values: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., column_tail_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask", "top_logprobs", "stop", "state")
+    __slots__ = ("model", "given", "raw_results", "n", "seed", "temperature", "greedy", "row_offset", "draw_offset", "max_tokens", "top_k", "top_p", "mask", "top_logprobs", "stop", "state", "unseen")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
     RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +106,7 @@ class SampleRequest(_message.Message):
     TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
     model: str
     given: _data_pb2.Payload
     raw_results: bool
@@ -114,7 +123,8 @@ class SampleRequest(_message.Message):
     top_logprobs: int
     stop: _containers.RepeatedScalarFieldContainer[str]
     state: _data_pb2.Tensor
-    def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    unseen: str
+    def __init__(self, model: _Optional[str] = ..., given: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., n: _Optional[int] = ..., seed: _Optional[int] = ..., temperature: _Optional[float] = ..., greedy: bool = ..., row_offset: _Optional[int] = ..., draw_offset: _Optional[int] = ..., max_tokens: _Optional[int] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., mask: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_logprobs: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unseen: _Optional[str] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ("version", "seed", "values", "log_prob", "sampling_log_prob", "token_ids", "token_log_probs", "unknown", "perplexity", "finished", "component", "actions", "entropy", "state_value", "given_table", "tokens", "is_greedy", "bits_per_byte", "unknown_share", "known_perplexity", "top_token_ids", "top_log_probs", "top_tokens", "stopped", "given_tokens", "q_values", "state")
@@ -175,32 +185,36 @@ class SampleResponse(_message.Message):
     def __init__(self, version: _Optional[int] = ..., seed: _Optional[int] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., sampling_log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., token_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., finished: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., entropy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state_value: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_table: _Optional[str] = ..., tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., is_greedy: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., bits_per_byte: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., unknown_share: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., known_perplexity: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., top_token_ids: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_log_probs: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., top_tokens: _Optional[_Iterable[_Union[_data_pb2.Texts, _Mapping]]] = ..., stopped: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., given_tokens: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., q_values: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., state: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ResponsibilitiesRequest(_message.Message):
-    __slots__ = ("model", "values", "raw_results", "impute")
+    __slots__ = ("model", "values", "raw_results", "impute", "unseen")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     RAW_RESULTS_FIELD_NUMBER: _ClassVar[int]
     IMPUTE_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
     model: str
     values: _data_pb2.Payload
     raw_results: bool
     impute: bool
-    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., impute: bool = ...) -> None: ...
+    unseen: str
+    def __init__(self, model: _Optional[str] = ..., values: _Optional[_Union[_data_pb2.Payload, _Mapping]] = ..., raw_results: bool = ..., impute: bool = ..., unseen: _Optional[str] = ...) -> None: ...
 
 class ResponsibilitiesResponse(_message.Message):
-    __slots__ = ("version", "responsibilities", "component", "log_prob", "imputed", "values_table")
+    __slots__ = ("version", "responsibilities", "component", "log_prob", "imputed", "values_table", "unknown")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     RESPONSIBILITIES_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
     LOG_PROB_FIELD_NUMBER: _ClassVar[int]
     IMPUTED_FIELD_NUMBER: _ClassVar[int]
     VALUES_TABLE_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     version: int
     responsibilities: _data_pb2.Tensor
     component: _data_pb2.Tensor
     log_prob: _data_pb2.Tensor
     imputed: _data_pb2.Tensor
     values_table: str
-    def __init__(self, version: _Optional[int] = ..., responsibilities: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., imputed: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ...) -> None: ...
+    unknown: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    def __init__(self, version: _Optional[int] = ..., responsibilities: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., component: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., log_prob: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., imputed: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., values_table: _Optional[str] = ..., unknown: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class StreamSampleRequest(_message.Message):
     __slots__ = ("sample",)

@@ -40,14 +40,20 @@ class RowShape(_message.Message):
     def __init__(self, form: _Optional[str] = ..., width: _Optional[int] = ..., choices: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnShape, _Mapping]]] = ..., subwords: bool = ..., shape: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., name: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[RowShape, _Mapping]]] = ...) -> None: ...
 
 class ColumnShape(_message.Message):
-    __slots__ = ("name", "categories", "labels")
+    __slots__ = ("name", "categories", "labels", "type", "rare", "zoned")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    RARE_FIELD_NUMBER: _ClassVar[int]
+    ZONED_FIELD_NUMBER: _ClassVar[int]
     name: str
     categories: int
     labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., categories: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    type: str
+    rare: bool
+    zoned: bool
+    def __init__(self, name: _Optional[str] = ..., categories: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ..., type: _Optional[str] = ..., rare: bool = ..., zoned: bool = ...) -> None: ...
 
 class Provenance(_message.Message):
     __slots__ = ("source", "format", "step", "weights", "averaged", "created", "averaged_steps")
