@@ -46,6 +46,8 @@ class Sheet:
     reals: dict[int, str] = field(default_factory=dict)
     """The decimal mark at each place that is wanted as numbers. A consumer may fill it in while it
     reads, and later chunks may then have float64 there, which is quicker than text."""
+    categories: set[int] = field(default_factory=set)
+    """The places that a typed file stores as dictionaries, as it does pandas' categories."""
 
     @property
     def names(self) -> list[str]:

@@ -110,7 +110,9 @@ def _sheet(name: str, schema: pa.Schema, batches: Batches) -> Sheet:
                 done += len(batch)
 
     values = {key: value for key, value in notes.items() if key != "pandas"}
-    return Sheet(name, [schema.names[place] for place in kept], read, is_typed=True, values=values)
+    headings = [schema.names[place] for place in kept]
+    coded = {p for p, place in enumerate(kept) if pa.types.is_dictionary(schema.types[place])}
+    return Sheet(name, headings, read, is_typed=True, values=values, categories=coded)
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 """A call's rows, by position or by column name, as checked cells."""
 
+import importlib
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -11,15 +14,21 @@ from probserve_server.models.calls import Array, Columns, Flags, Payload, Texts
 from probserve_server.models.mixture.spec import MixtureSpec
 
 _FLAGS: dict[Any, bool] = {0: False, 1: True}
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_HINT = "the option unseen can allow a new label"
 
 
 class CellReader:
     def __init__(self, spec: MixtureSpec) -> None:
-        self._names = spec.columns or ()
-        self._counts = np.array(spec.categories)
-        self._categorical = np.flatnonzero(self._counts)
         self._columns = spec.row_shapes()[0].columns
-        self.width = len(self._counts)
+        self._names = tuple(column.name for column in self._columns if column.name)
+        counts = np.array([column.categories for column in self._columns])
+        self._categorical = np.flatnonzero(counts)
+        self._counts = counts[self._categorical]
+        self.width = len(counts)
+        if any(column.type == "time" for column in self._columns):
+            # Arrow is slow to import, so it waits for a model with times, but not for a call.
+            self._times = importlib.import_module("probserve_server.models.times")
 
     def measure(self, field: str, payload: Payload | None) -> tuple[int, int]:
         """The rows that `read` would give and the bytes that it would allocate."""
@@ -28,25 +37,43 @@ class CellReader:
             payload = Columns(known, payload.ordered)
         return inputs.measure(field, payload, self.width)
 
-    def read(self, field: str, payload: Payload | None) -> tuple[Array, bool]:
-        """float64 [rows, width] with NaN for a gap, and whether there is no gap."""
+    def read(
+        self, field: str, payload: Payload | None, accepts_new: bool = False
+    ) -> tuple[Array, bool]:
+        """float64 [rows, width] with NaN for a gap, and whether there is no gap.
+
+        A time is seconds since 1970. If it `accepts_new` labels, each is one past the last code.
+        """
         if self._names and isinstance(payload, Columns):
-            payload = self._by_name(field, payload)
+            payload = self._by_name(field, payload, accepts_new)
         cells = inputs.matrix(field, payload, self.width)
         complete = np.count_nonzero(np.isfinite(cells)) == cells.size
         if not complete:
             inputs.require(field, cells, ~np.isinf(cells), "a finite number, or NaN if missing")
         if len(self._categorical):
-            self._check_categories(field, cells)
+            cells = self._with_checked_codes(field, cells, accepts_new)
         return cells, bool(complete)
 
-    def _check_categories(self, field: str, cells: Array) -> None:
-        good = np.isnan(cells) | (self._counts == 0) | inputs.is_code(cells, self._counts)
-        if not good.all():
-            column = np.argwhere(~good)[0, 1]
-            inputs.require(field, cells, good, f"a category from 0 to {self._counts[column] - 1}")
+    def _with_checked_codes(self, field: str, cells: Array, accepts_new: bool) -> Array:
+        codes = cells[:, self._categorical]
+        good = np.isnan(codes) | inputs.is_code(codes, self._counts)
+        if np.count_nonzero(good) == good.size:
+            return cells
+        is_new = (codes >= self._counts) & (codes == np.floor(codes))
+        if (bad := ~(good | (is_new & accepts_new))).any():
+            row, place = np.argwhere(bad)[0]
+            allowed = np.ones(cells.shape, bool)
+            allowed[row, self._categorical[place]] = False
+            expected = f"a category from 0 to {self._counts[place] - 1}"
+            inputs.require(
+                field, cells, allowed, expected + f" ({_HINT})" * int(is_new[row, place])
+            )
+        if (codes > self._counts).any():
+            cells = cells.copy()  # They may be the caller's own.
+            cells[:, self._categorical] = np.minimum(codes, self._counts)
+        return cells
 
-    def _by_name(self, field: str, table: Columns) -> Array:
+    def _by_name(self, field: str, table: Columns, accepts_new: bool) -> Array:
         """`values` needs every column, and may have more. `given` may have any of them."""
         matches = self._match(table)
         used = {place for places in matches for place in places}
@@ -59,7 +86,8 @@ class CellReader:
             if len(places) > 1:
                 raise InvalidField(field, f"column {name!r} comes twice")
             if places:
-                found[index] = name, self._numbers(field, index, table.cells[places[0]][1])
+                sent = table.cells[places[0]][1]
+                found[index] = name, self._numbers(field, self._columns[index], sent, accepts_new)
             elif field != "given":
                 raise InvalidField(
                     field, f"column {name!r} is absent; {expected}, and NaN marks a missing cell"
@@ -72,23 +100,46 @@ class CellReader:
     def _match(self, table: Columns) -> list[list[int]]:
         return names.match(self._names, (name for name, _ in table.cells))
 
-    def _numbers(self, field: str, index: int, cells: Array | Texts) -> Array:
-        column = self._columns[index]
-        if not isinstance(cells, Texts) and not _holds_labels(cells, column):
-            return cells
-        sent = cells if isinstance(cells, Texts) else cells.tolist()
-        if isinstance(cells, Flags):
-            sent = [_FLAGS.get(cell, cell) for cell in sent]
-        codes: dict[Any, float | None] = {"": np.nan}
-        for row, cell in enumerate(sent):
-            if cell not in codes and cell == cell:
-                is_number = not isinstance(cell, str | bool)
-                label = _spelling(cells[row] if is_number else cell, column)
-                if (code := column.code(label)) is None:
-                    problem = f"row {row}, column {column.name!r} is {cell!r:.80}"
-                    raise InvalidField(field, f"{problem}; {column.expected}", row)
-                codes[cell] = code
-        return np.array([codes.get(cell, np.nan) for cell in sent], np.float64)
+    def _numbers(
+        self, field: str, column: ColumnShape, cells: Array | Texts, accepts_new: bool
+    ) -> Array:
+        if not isinstance(cells, Texts):
+            return (
+                _coded(field, column, cells, accepts_new) if _holds_labels(cells, column) else cells
+            )
+        if column.type != "time":
+            return _coded(field, column, cells, accepts_new)
+        try:
+            return np.asarray(self._times.read_texts(cells, column.zoned))
+        except self._times.BadTime as bad:
+            raise _refusal(field, bad.row, column, cells[bad.row], str(bad)) from None
+
+
+def _coded(field: str, column: ColumnShape, cells: Array | Texts, accepts_new: bool) -> Array:
+    """float64 [rows]: the code of each label, or else the number that each text spells."""
+    sent = cells if isinstance(cells, Texts) else cells.tolist()
+    if isinstance(cells, Flags):
+        sent = [_FLAGS.get(cell, cell) for cell in sent]
+    codes: dict[Any, float] = {"": np.nan}
+    for row, cell in enumerate(sent):
+        if cell not in codes and cell == cell:
+            is_number = not isinstance(cell, str | bool)
+            label = _spelling(cells[row] if is_number else cell, column)
+            code = column.code(label) if column.labels else _spelled_number(label)
+            is_label = bool(column.labels) and not (is_number and math.isinf(cell))
+            if code is None and not (is_label and accepts_new):
+                why = column.expected + f" ({_HINT})" * is_label
+                raise _refusal(field, row, column, cell, why)
+            codes[cell] = column.categories if code is None else code
+    return np.array([codes.get(cell, np.nan) for cell in sent], np.float64)
+
+
+def _spelled_number(text: str) -> float | None:
+    return float(text) if len(text) < 400 and _NUMBER.fullmatch(text.strip()) else None
+
+
+def _refusal(field: str, row: int, column: ColumnShape, cell: Any, why: str) -> InvalidField:
+    return InvalidField(field, f"row {row}, column {column.name!r} is {cell!r:.80}; {why}", row)
 
 
 def _holds_labels(cells: Array, column: ColumnShape) -> bool:
