@@ -11,11 +11,12 @@ from probserve_server.models.calls import Array, Outputs
 VALID = "valid"
 """An optional output, bool [rows]. A false entry fails the call that the row belongs to."""
 
-_LEAST_FLOPS = 4_000  # Copying and bookkeeping cost about this much per row, however small.
-
 
 class RowRunner(Runner):
     """Runs a function from arrays to named arrays, all with one entry per row."""
+
+    LEAST_FLOPS = 4_000
+    """Copying and bookkeeping cost about this much per row, however small."""
 
     watch: Callable[[Outputs], None] | None = None
     """Is shown the results of each step that fails no call. See `DriftMonitor.deferred`."""
@@ -34,7 +35,7 @@ class RowRunner(Runner):
         """
         self._run = run
         self.max_batch_size = max_batch_size
-        self.flops = flops + _LEAST_FLOPS
+        self.flops = flops + self.LEAST_FLOPS
         self.row_bytes = row_bytes
         self._invalid = invalid
 
@@ -68,7 +69,7 @@ class RowJob(Job):
     """`size` rows through a `RowRunner`.
 
     An input with fewer rows is stretched: each of its rows serves equally many adjacent ones.
-    `order`, a permutation, sets the order of work; results keep the caller's order.
+    `known` holds any results that need no step.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class RowJob(Job):
         *,
         seed: int | None = None,
         draws_per_row: int = 1,
-        order: Array | None = None,
+        known: Outputs | None = None,
     ) -> None:
         self.runner = runner
         self.size = size
@@ -87,7 +88,7 @@ class RowJob(Job):
         self._inputs = inputs
         self._seed = seed
         self._draws_per_row = draws_per_row
-        self._order = order
+        self._known = known
         self._done = 0
         self._results: Outputs = {}
 
@@ -99,28 +100,26 @@ class RowJob(Job):
 
     def accept(self, results: Outputs) -> None:
         """Takes the results for `next_inputs`."""
-        if self.step_size < self.size or self._order is not None:
+        if self.step_size < self.size:
             results = self._gather(results)
         self._done += self.step_size
         self.step_size = min(self.step_size, self.size - self._done)
         if not self.step_size:
             if self._seed is not None:
                 results["seed"] = self._seed
-            self.outputs = results
+            self.outputs = results | self._known if self._known else results
 
     def caller_row(self, index: int) -> int:
         """The row of the call that row `index` of `next_inputs` came from."""
-        return int(np.arange(self.size)[self._next_rows()][index]) // self._draws_per_row
+        return (self._done + index) // self._draws_per_row
 
-    def _next_rows(self) -> slice | Array:
-        rows = slice(self._done, self._done + self.step_size)
-        return rows if self._order is None else self._order[rows]
+    def _next_rows(self) -> slice:
+        return slice(self._done, self._done + self.step_size)
 
-    def _pick(self, array: Array, rows: slice | Array) -> Array:
+    def _pick(self, array: Array, rows: slice) -> Array:
         if len(array) == self.size:
             return array[rows]
-        indices = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        return array.take(indices // (self.size // len(array)), axis=0)
+        return array.take(np.arange(rows.start, rows.stop) // (self.size // len(array)), axis=0)
 
     def _gather(self, results: Outputs) -> Outputs:
         rows = self._next_rows()

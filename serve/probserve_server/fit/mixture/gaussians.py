@@ -10,10 +10,10 @@ import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, Sums, Update
-from probserve_server.fit.mixture.gaps import Gaps
 from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.full import invert_lower
+from probserve_server.models.mixture.gaps import Gaps
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
@@ -128,7 +128,7 @@ class FullFit(GaussianFit):
         return {
             "means": parameters["means"],
             "whiten": whiten,
-            "precisions": whiten.mT @ whiten,
+            "precisions": (whiten.mT @ whiten).transpose(1, 2, 0),
             "log_scale": (np.log(np.diagonal(root, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1),
         }
 
@@ -136,9 +136,11 @@ class FullFit(GaussianFit):
         offsets = cells - terms["means"][:, None]
         log_scale, unseen = terms["log_scale"][:, None], None
         if gaps:
-            filling = Gaps(tf.math.is_nan(cells), min(gaps, self.width), terms["precisions"])
-            offsets, log_scale = filling.filled(offsets), log_scale - filling.log_volume
-            unseen = filling.scatter
+            missing = tf.math.is_nan(cells)
+            is_gap, places = tf.math.top_k(tf.cast(missing, tf.float64), min(gaps, self.width))
+            filling = Gaps(tf.where(is_gap > 0, places, -1), terms["precisions"], terms["whiten"])
+            offsets = filling.filled(tf.where(missing, _ZERO, offsets))
+            log_scale, unseen = log_scale - filling.log_volume, filling.scatter
         standard = tf.matmul(offsets, terms["whiten"], transpose_b=True)
 
         def collect(shares: Tensor) -> Sums:

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.factor import Factor, Noise, Stored, split_cells
+from probserve_server.models.mixture.factor import (
+    ZERO,
+    Density,
+    Gaussian,
+    Known,
+    Moments,
+    Noise,
+    Stored,
+)
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
 
-class DiagonalGaussian(Factor):
+class DiagonalGaussian(Gaussian):
     """An isotropic one keeps a single scale per component, which broadcasts."""
 
-    def __init__(self, spec: GaussianSpec, stored: Stored, graph: Graph) -> None:
+    def __init__(self, spec: GaussianSpec, stored: Stored) -> None:
         self.width = self.noise_width = spec.width
         self.scratch = stored.components * self.width
         self.flops = 4 * self.scratch
@@ -21,20 +28,24 @@ class DiagonalGaussian(Factor):
         variances = parameters.variances(stored.read("variances", *shape))
         std = np.sqrt(variances.reshape(stored.components, -1))
         log_scales = np.log(std) + HALF_LOG_TAU
-        self._means = graph.weight(stored.read("means", self.width))
-        self._std = graph.weight(std)
-        self._inverse_std = graph.weight(1 / std)
-        self._log_scales = graph.weight(log_scales)
-        self._log_scale = graph.weight(log_scales.mean(axis=1) * self.width)
+        self._means = stored.keep(stored.read("means", self.width))
+        self._std = stored.keep(std)
+        self._inverse_std = stored.keep(1 / std)
+        self._log_scales = stored.keep(log_scales.T * np.ones((self.width, 1)))
+        self._log_scale = stored.keep(log_scales.mean(axis=1) * self.width)
 
     def density(self, cells: Tensor) -> Tensor:
         return -0.5 * tf.reduce_sum(self._squares(cells), 2) - self._log_scale
 
-    def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-        return split_cells(-0.5 * self._squares(cells) - self._log_scales, given, scored)
+    def marginal(self, cells: Tensor, known: Known) -> Density:
+        peak = -(tf.cast(known.mask, tf.float64) @ self._log_scales)
+        squares = tf.where(known.mask[:, None], self._squares(cells), ZERO)
+        return Density(peak - 0.5 * tf.reduce_sum(squares, 2), peak)
 
-    def fill(self, cells: Tensor, known: Tensor, responsibilities: Tensor) -> Tensor:
-        return responsibilities @ self._means
+    def of_gaps(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        zeros = tf.zeros_like(cells)[:, None]
+        moments = Moments(zeros + self._means, zeros + tf.square(self._std))
+        return self.marginal(cells, known), moments
 
     def draw(self, noise: Noise) -> Tensor:
         spread = tf.gather(self._std, noise.component) * tf.math.ndtri(noise.uniform)

@@ -1,10 +1,13 @@
 """Whether a mixture still fits: where callers' rows fall, beside where its own draws do."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.drift import Amounts, DriftMonitor, Groups, Statistic
-from probserve_server.models.mixture.tail import Tail
+from probserve_server.models.mixture.column_drift import ColumnDrift
+from probserve_server.models.mixture.spec import MixtureSpec
 
 _TAIL = 0.01
 
@@ -23,37 +26,43 @@ _EXPECTED_OCCUPANCY = Statistic(
     constant=True,
 )
 _EXPECTED_IN_TAIL = Statistic(
-    "mixture_expected_tail_ratio", "The share of its own draws in the tail.", constant=True
+    "mixture_expected_tail_ratio", "The share of ordinary rows in the tail.", constant=True
 )
 
 
 class MixtureDriftMonitor(DriftMonitor):
-    def __init__(self, weights: Array, width: int, tail: Tail, draws: Outputs) -> None:
-        """`draws` has the `log_prob` and likeliest `component` of each draw behind `tail`."""
+    def __init__(
+        self, spec: MixtureSpec, weights: Array, edge: Callable[[float], float], draws: Outputs
+    ) -> None:
+        """`edge` is the `log_prob` at a `tail_prob`. `draws` has their likeliest `component`."""
         super().__init__()
-        self._width = width
-        self._edge = tail.edge(_TAIL)
+        columns = spec.row_shapes()[0].columns
+        self.columns = ColumnDrift(self, columns, draws["values"])
+        self._width = len(columns)
+        self._edge = edge(_TAIL)
         self._components = groups = Groups(weights)
         for statistic in (_CELLS, _MISSING, _COMPLETE, _IN_TAIL, _EXPECTED_IN_TAIL):
             self.declare(statistic)
         for statistic in (_OCCUPANCY, _WEIGHT, _EXPECTED_OCCUPANCY):
             self.declare(statistic, groups.keys)
         own = self._count_complete(draws["log_prob"], draws["component"])
+        is_held_out = spec.calibration and spec.calibration.complete
         self.add(
             {
                 _WEIGHT: groups.count(np.arange(len(weights)), weights),
                 _EXPECTED_OCCUPANCY: own[_OCCUPANCY] / own[_COMPLETE],
-                _EXPECTED_IN_TAIL: own[_IN_TAIL] / own[_COMPLETE],
+                _EXPECTED_IN_TAIL: _TAIL if is_held_out else own[_IN_TAIL] / own[_COMPLETE],
             }
         )
         self.watch_complete = self.deferred(self._count_complete, "log_prob", "component")
 
-    def count_gapped(self, known: Array, complete: Array, outputs: Outputs) -> None:
-        """For a step that may have gaps. `known` marks its cells, and `complete` its rows."""
+    def count_any(self, cells: Array, complete: Array, outputs: Outputs) -> None:
+        """For a step whose `cells` may have gaps. `complete` marks its rows."""
         amounts = self._count_complete(
             outputs["log_prob"][complete], outputs["component"][complete]
         )
-        self.add(amounts | {_CELLS: known.size, _MISSING: known.size - np.count_nonzero(known)})
+        self.add(amounts | {_CELLS: cells.size, _MISSING: np.count_nonzero(np.isnan(cells))})
+        self.columns.watch(cells)
 
     def _count_complete(self, log_probs: Array, components: Array) -> Amounts:
         return {

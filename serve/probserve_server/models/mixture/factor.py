@@ -1,27 +1,62 @@
-"""The interface of a factor: some adjacent columns, with one distribution per component."""
+"""The interface of a factor: some adjacent cells, with one distribution per component."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from probserve_server.bundle.reading import Bundle
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
+
+ZERO = np.float64(0)
 
 
 @dataclass(frozen=True)
 class Stored:
-    """One factor's tensors in a bundle. The first axis of each is the component."""
+    """Where a mixture's parameters come from, and how they get to its device."""
 
-    bundle: Bundle
-    index: int
+    weight: Callable[..., Array]
+    """As `Bundle.weight`."""
+    keep: Callable[[Array], Tensor]
+    """As `Graph.weight`."""
     components: int
+    prefix: str = ""
 
     def read(self, name: str, *shape: int) -> Array:
-        return self.bundle.weight(
-            f"factor.{self.index}.{name}", np.float64, self.components, *shape
-        )
+        """A tensor whose first axis is the component."""
+        return self.weight(self.prefix + name, np.float64, self.components, *shape)
+
+
+class Known(NamedTuple):
+    """Which cells of each row are known."""
+
+    mask: Tensor
+    """bool [rows, width]."""
+    gaps: Tensor
+    """int64 [rows, most], or [1, most] if all rows are alike: the other cells' places, falling.
+
+    Only those under a full covariance are listed. A place outside the width is padding.
+    """
+
+    def within(self, columns: slice) -> "Known":
+        return Known(self.mask[:, columns], self.gaps - columns.start)
+
+
+class Density(NamedTuple):
+    """Logarithms, [rows, components]."""
+
+    at_row: Tensor
+    peak: Tensor
+    """The same at the mode, for Gaussian cells. 0 for categories."""
+
+
+class Moments(NamedTuple):
+    """Of Gaussian cells, [rows, components, width]."""
+
+    means: Tensor
+    variances: Tensor
 
 
 @dataclass(frozen=True)
@@ -37,24 +72,16 @@ class Noise:
 
 
 class Factor(ABC):
-    """Builds the graph for its columns.
-
-    `cells` is float64 [rows, width], with 0 in any gap, and masks are bool of the same shape.
-    Densities are logarithms, [rows, components].
-    """
+    """Builds the graph for its cells, which are float64 [rows, width], with 0 in any gap."""
 
     width: int
     noise_width: int
     flops: int
     """Floating-point operations to score a complete row."""
     scratch: int
-    """Elements per row in its largest temporary, for rows with gaps."""
-    pattern_inputs: tuple[Tensor, ...] = ()
-    """Inputs that depend on which cells are known, and so must be the same for a whole batch."""
-
-    def pattern(self, order: Array) -> tuple[Array, ...]:
-        """`pattern_inputs` for the columns in this order: given, then scored, then missing."""
-        return ()
+    """Elements per row in its largest temporary, not counting the systems for its gaps."""
+    solves_gaps = False
+    """Whether it needs `Known.gaps`, and so takes longer the more gaps a row has."""
 
     def rules_out(self, cells: Array) -> Array | bool:
         """On the host: which components cannot make these rows, where a gap is NaN."""
@@ -62,32 +89,44 @@ class Factor(ABC):
 
     @abstractmethod
     def density(self, cells: Tensor) -> Tensor:
-        """Of complete rows. This is the hot path, and runs under XLA."""
+        """log p(complete rows), [rows, components]. This is the hot path, and runs under XLA."""
 
     @abstractmethod
-    def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-        """p(given cells), and p(scored cells | given cells).
+    def marginal(self, cells: Tensor, known: Known) -> Density:
+        """p(known cells)."""
+
+    def conditional(self, cells: Tensor, given: Known, known: Known) -> tuple[Tensor, Density]:
+        """log p(given cells), and p(other known cells | given cells).
 
         The second is computed directly: as a difference, it would drown when `given` is far out.
+        This default suits independent cells.
         """
-
-    @abstractmethod
-    def fill(self, cells: Tensor, known: Tensor, responsibilities: Tensor) -> Tensor:
-        """The best guess for each cell that is not known."""
+        scored = Known(known.mask & ~given.mask, known.gaps)
+        return self.marginal(cells, given).at_row, self.marginal(cells, scored)
 
     @abstractmethod
     def draw(self, noise: Noise) -> Tensor:
         """Complete rows."""
 
-    def draw_given(self, cells: Tensor, known: Tensor, noise: Noise) -> Tensor:
-        """A draw for each cell that is not known. This default suits independent columns."""
+    def draw_given(self, cells: Tensor, known: Known, noise: Noise) -> Tensor:
+        """A draw for each cell that is not known. This default suits independent cells."""
         return self.draw(noise)
 
 
-def split_cells(densities: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-    """Sums densities [rows, components, width] over the given cells, and over the scored."""
+class Gaussian(Factor):
+    @abstractmethod
+    def of_gaps(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        """`marginal`, and each gap given the known cells. A known cell's entry has no meaning."""
 
-    def total(mask: Tensor) -> Tensor:
-        return tf.reduce_sum(tf.where(mask[:, None], densities, np.float64(0)), 2)
+    def of_cells(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        """The same for each cell, given the other known ones. This suits independent cells."""
+        return self.of_gaps(cells, known)
 
-    return total(given), total(scored)
+
+def squared_length(vectors: Tensor) -> Tensor:
+    """Along the last axis."""
+    return tf.reduce_sum(tf.square(vectors), -1)
+
+
+def log_determinant(triangular: Tensor) -> Tensor:
+    return tf.reduce_sum(tf.math.log(tf.linalg.diag_part(triangular)), -1)

@@ -1,26 +1,34 @@
 """Gaussians with a full covariance.
 
-With the covariance L L', a row's standardised form is z = inverse(L) (x - mean). L is
-triangular, so z[i] depends on the first i cells alone. Factoring with the known columns first
-therefore gives marginals, conditionals and draws from the same L.
+With the covariance L L', a row's standardised form is z = inverse(L) (x - mean). A row with gaps
+has the density of that row filled with their conditional means, times the gaps' volume.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.factor import Factor, Noise, Stored, split_cells
+from probserve_server.models.mixture.factor import (
+    ZERO,
+    Density,
+    Gaussian,
+    Known,
+    Moments,
+    Noise,
+    Stored,
+    squared_length,
+)
+from probserve_server.models.mixture.gaps import Gaps
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
-PATTERN_CACHE_BYTES = 64 << 20
-
+# A block of the precision loses digits as a column follows more closely from the others. Up to
+# this ratio of its variance to its variance given them, the loss stays below 1e-10.
+_DELICATE = 1e5
 # Rounding in the stacked product grows with a component's distance from the common centre. Up to
 # this many standard deviations, it stays below 1e-11.
 _STACKING_REACH = 1e4
@@ -29,72 +37,99 @@ _LEAST_BAND = 8
 _UNROLLED_WIDTH = 64  # A longer sum takes too long to compile.
 
 
-class FullGaussian(Factor):
-    def __init__(self, spec: GaussianSpec, stored: Stored, graph: Graph) -> None:
-        components = stored.components
+class FullGaussian(Gaussian):
+    solves_gaps = True
+
+    def __init__(self, spec: GaussianSpec, stored: Stored) -> None:
+        components, keep = stored.components, stored.keep
         self.width = self.noise_width = width = spec.width
         self.flops = 2 * components * width * width
         self.scratch = width * max(components, width)
         means = stored.read("means", width)
         covariances = parameters.covariances(stored.read("covariances", width, width))
-        kept = max(2, PATTERN_CACHE_BYTES // (2 * covariances.nbytes))
-        self._factorise = functools.lru_cache(kept)(functools.partial(_factorise, covariances))
-
-        whiten, colour, log_scales = self.pattern(np.arange(width))
-        self._means = graph.weight(means)
-        self._colour = graph.weight(colour)
-        self._log_scale = graph.weight(log_scales.sum(axis=1))
+        colour = np.linalg.cholesky(covariances)
+        whiten = invert_lower(colour)
+        precisions = whiten.mT @ whiten
+        variances, own = (np.diagonal(m, axis1=1, axis2=2) for m in (covariances, precisions))
+        self._is_delicate = bool((variances * own).max() > _DELICATE)
+        self._means, self._colour, self._whiten = keep(means), keep(colour), keep(whiten)
+        self._precisions = keep(np.ascontiguousarray(precisions.transpose(1, 2, 0)))
+        self._own_precisions, self._least_precisions = keep(own.copy()), keep(1 / variances)
+        self._log_scale = keep((np.log(np.diagonal(colour, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1))
         centre = np.median(means, axis=0)
         reach = np.einsum("kij,kj->ki", np.abs(whiten), np.abs(means - centre)).max()
         self._bands: list[Tensor] = []
         if reach <= _STACKING_REACH:
-            self._centre = graph.weight(centre)
-            self._bands = [graph.weight(band) for band in _stack(whiten, means - centre)]
-        else:
-            self._whiten = graph.weight(whiten)
-        self.pattern_inputs = tuple(
-            graph.input(np.float64, *array.shape) for array in (whiten, colour, log_scales)
-        )
-
-    def pattern(self, order: Array) -> tuple[Array, ...]:
-        return self._factorise(tuple(order.tolist()))
+            self._centre = keep(centre)
+            self._bands = [keep(band) for band in _stack(whiten, means - centre)]
 
     def density(self, cells: Tensor) -> Tensor:
         if not self._bands:
             standard = tf.einsum("kij,bkj->bki", self._whiten, cells[:, None] - self._means)
-            return -0.5 * tf.reduce_sum(tf.square(standard), 2) - self._log_scale
+            return -0.5 * squared_length(standard) - self._log_scale
         affine = tf.pad(cells - self._centre, [[0, 0], [1, 0]], constant_values=1)
         bands = [affine[:, : band.shape[0]] @ band for band in self._bands]
         return -0.5 * _squared_norms(bands, self._means.shape[0]) - self._log_scale
 
-    def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-        log_scales = self.pattern_inputs[2]
-        return split_cells(
-            -0.5 * tf.square(self._standard(cells, given | scored)) - log_scales, given, scored
-        )
+    def marginal(self, cells: Tensor, known: Known) -> Density:
+        return self._density(*self._fill(cells, known), known)
 
-    def fill(self, cells: Tensor, known: Tensor, responsibilities: Tensor) -> Tensor:
-        spread = tf.einsum("kij,bkj->bki", self.pattern_inputs[1], self._standard(cells, known))
-        return tf.einsum("bk,bki->bi", responsibilities, self._means + spread)
+    def conditional(self, cells: Tensor, given: Known, known: Known) -> tuple[Tensor, Density]:
+        first, expected = self._fill(cells, given)
+        second, scored = self._gaps(known), known.mask & ~given.mask
+        moved = second.filled(tf.where(scored, cells - self._means[:, None] - expected, ZERO))
+        of_given = self._peak(first, given)
+        peak = tf.where(_has_any(scored), self._peak(second, known) - of_given, ZERO)
+        return of_given - self._misfit(expected), Density(peak - self._misfit(moved), peak)
+
+    def of_gaps(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        gaps, filled = self._fill(cells, known)
+        return self._density(gaps, filled, known), self._moments(filled, gaps.variances())
+
+    def of_cells(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        gaps, filled = self._fill(cells, known)
+        precisions = self._own_precisions[:, None] - gaps.lost_precisions()
+        variances = 1 / tf.maximum(precisions, self._least_precisions[:, None])
+        offsets = tf.where(known.mask, filled - gaps.pull(filled) * variances, filled)
+        moments = self._moments(offsets, tf.where(known.mask, variances, gaps.variances()))
+        return self._density(gaps, filled, known), moments
 
     def draw(self, noise: Noise) -> Tensor:
-        return self._coloured(self._colour, noise.component, tf.math.ndtri(noise.uniform))
+        colour, means = (tf.gather(part, noise.component) for part in (self._colour, self._means))
+        return means + tf.linalg.matvec(colour, tf.math.ndtri(noise.uniform))
 
-    def draw_given(self, cells: Tensor, known: Tensor, noise: Noise) -> Tensor:
-        fixed = tf.gather(self._standard(cells, known), noise.component, batch_dims=1)
-        standard = tf.where(known, fixed, tf.math.ndtri(noise.uniform))
-        return self._coloured(self.pattern_inputs[1], noise.component, standard)
+    def draw_given(self, cells: Tensor, known: Known, noise: Noise) -> Tensor:
+        gaps, filled = self._fill(cells, known)
+        offsets = tf.transpose(filled + gaps.coloured(tf.math.ndtri(noise.uniform)), [1, 0, 2])
+        return tf.gather(self._means + offsets, noise.component, batch_dims=1)
 
-    def _standard(self, cells: Tensor, known: Tensor) -> Tensor:
-        """z for every component, [rows, components, width]; 0 where a cell is not known."""
-        known = known[:, None]
-        offsets = tf.where(known, cells[:, None] - self._means, np.float64(0))
-        standard = tf.einsum("kij,bkj->bki", self.pattern_inputs[0], offsets)
-        return tf.where(known, standard, np.float64(0))
+    def _gaps(self, known: Known) -> Gaps:
+        return Gaps(known.gaps, self._precisions, self._whiten, self._is_delicate)
 
-    def _coloured(self, colour: Tensor, component: Tensor, standard: Tensor) -> Tensor:
-        spread = tf.linalg.matvec(tf.gather(colour, component), standard)
-        return tf.gather(self._means, component) + spread
+    def _fill(self, cells: Tensor, known: Known) -> tuple[Gaps, Tensor]:
+        """The second is offsets from the means, [components, rows, width]."""
+        gaps = self._gaps(known)
+        return gaps, gaps.filled(tf.where(known.mask, cells - self._means[:, None], ZERO))
+
+    def _density(self, gaps: Gaps, filled: Tensor, known: Known) -> Density:
+        peak = self._peak(gaps, known)
+        return Density(peak - self._misfit(filled), peak)
+
+    def _misfit(self, offsets: Tensor) -> Tensor:
+        standard = tf.matmul(offsets, self._whiten, transpose_b=True)
+        return 0.5 * tf.transpose(squared_length(standard))
+
+    def _peak(self, gaps: Gaps, known: Known) -> Tensor:
+        return tf.where(_has_any(known.mask), tf.transpose(gaps.log_volume) - self._log_scale, ZERO)
+
+    def _moments(self, offsets: Tensor, variances: Tensor) -> Moments:
+        variances = tf.broadcast_to(variances, tf.shape(offsets))
+        offsets, variances = (tf.transpose(part, [1, 0, 2]) for part in (offsets, variances))
+        return Moments(self._means + offsets, variances)
+
+
+def _has_any(mask: Tensor) -> Tensor:
+    return tf.reduce_any(mask, 1, keepdims=True)
 
 
 def _stack(whiten: Array, means: Array) -> Iterator[Array]:
@@ -120,16 +155,6 @@ def _squared_norms(bands: list[Tensor], components: int) -> Tensor:
         return tf.add_n([tf.square(z) for z in itertools.chain(*parts)])
     stacks = [tf.reshape(b, [-1, size, components]) for b, size in zip(bands, sizes, strict=True)]
     return tf.add_n([tf.reduce_sum(tf.square(stack), 1) for stack in stacks])
-
-
-def _factorise(covariances: Array, order: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """inverse(L), L, and each cell's log normaliser, for this order, laid out in column order."""
-    columns, back = np.array(order), np.argsort(order)
-    colour = np.linalg.cholesky(covariances[:, columns[:, None], columns])
-    log_scales = np.log(np.diagonal(colour, axis1=1, axis2=2)) + HALF_LOG_TAU
-    whiten = invert_lower(colour)
-    whiten, colour = (np.ascontiguousarray(m[:, back[:, None], back]) for m in (whiten, colour))
-    return whiten, colour, np.ascontiguousarray(log_scales[:, back])
 
 
 def invert_lower(lower: Array) -> Array:

@@ -6,16 +6,25 @@ Gaussian posterior, so gaps need only rank-sized systems, and nothing is ever wi
 
 import numpy as np
 
-from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.factor import Factor, Noise, Stored
+from probserve_server.models.mixture.factor import (
+    ZERO,
+    Density,
+    Gaussian,
+    Known,
+    Moments,
+    Noise,
+    Stored,
+    log_determinant,
+    squared_length,
+)
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
 
-class LowRankGaussian(Factor):
-    def __init__(self, spec: GaussianSpec, stored: Stored, graph: Graph) -> None:
+class LowRankGaussian(Gaussian):
+    def __init__(self, spec: GaussianSpec, stored: Stored) -> None:
         assert spec.rank is not None
         self.width, self._rank = width, rank = spec.width, spec.rank
         self.noise_width = width + rank
@@ -25,47 +34,64 @@ class LowRankGaussian(Factor):
         loadings = stored.read("loadings", width, rank) / std[:, None, None]
         axes, lengths, _ = np.linalg.svd(loadings, full_matrices=False)
         log_unit = np.log(std) + HALF_LOG_TAU
-        self._means = graph.weight(stored.read("means", width))
-        self._std = graph.weight(std[:, None])
-        self._loadings = graph.weight(loadings)
-        self._axes = graph.weight(axes)
-        self._axis_precision = graph.weight(1 / (1 + lengths**2))
-        self._log_unit = graph.weight(log_unit)
-        self._log_scale = graph.weight(width * log_unit + 0.5 * np.log1p(lengths**2).sum(axis=1))
+        self._means = stored.keep(stored.read("means", width))
+        self._std = stored.keep(std[:, None])
+        self._loadings = stored.keep(loadings)
+        self._axes = stored.keep(axes)
+        self._axis_precision = stored.keep(1 / (1 + lengths**2))
+        self._log_unit = stored.keep(log_unit)
+        self._log_scale = stored.keep(width * log_unit + 0.5 * np.log1p(lengths**2).sum(axis=1))
 
     def density(self, cells: Tensor) -> Tensor:
         offsets = self._offsets(cells)
         along = tf.einsum("bkw,kwr->bkr", offsets, self._axes)
         # Subtracting squared lengths would be shorter, but cancels for a row near the axes.
         across = offsets - tf.einsum("bkr,kwr->bkw", along, self._axes)
-        squares = _length(across) + tf.reduce_sum(tf.square(along) * self._axis_precision, 2)
+        squares = squared_length(across) + tf.reduce_sum(tf.square(along) * self._axis_precision, 2)
         return -0.5 * squares - self._log_scale
 
-    def split_density(self, cells: Tensor, given: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
+    def marginal(self, cells: Tensor, known: Known) -> Density:
         offsets = self._offsets(cells)
-        first, first_root = self._posterior(offsets, given)
-        second, second_root = self._posterior(offsets, given | scored)
+        latent, root = self._posterior(offsets, known.mask)
+        return self._density(offsets, known.mask, latent, latent, log_determinant(root))
+
+    def conditional(self, cells: Tensor, given: Known, known: Known) -> tuple[Tensor, Density]:
+        offsets = self._offsets(cells)
+        first, first_root = self._posterior(offsets, given.mask)
+        second, second_root = self._posterior(offsets, known.mask)
         moved = tf.linalg.matvec(first_root, second - first, transpose_a=True)
-        first_volume, second_volume = _log_determinant(first_root), _log_determinant(second_root)
+        volume = log_determinant(first_root)
         return (
-            self._misfit(offsets, given, first) - 0.5 * _length(first) - first_volume,
-            self._misfit(offsets, scored, second)
-            - 0.5 * _length(moved)
-            - (second_volume - first_volume),
+            self._density(offsets, given.mask, first, first, volume).at_row,
+            self._density(
+                offsets,
+                known.mask & ~given.mask,
+                second,
+                moved,
+                log_determinant(second_root) - volume,
+            ),
         )
 
-    def fill(self, cells: Tensor, known: Tensor, responsibilities: Tensor) -> Tensor:
-        latent, _ = self._posterior(self._offsets(cells), known)
-        means = self._means + self._std * self._spread(latent)
-        return tf.einsum("bk,bkw->bw", responsibilities, means)
+    def of_gaps(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        density, fitted, leverage = self._regression(self._offsets(cells), known.mask)
+        return density, self._moments(fitted, 1 + leverage)
+
+    def of_cells(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
+        offsets, mask = self._offsets(cells), known.mask[:, None]
+        density, fitted, leverage = self._regression(offsets, known.mask)
+        inflation = 1 / tf.maximum(1 - leverage, np.finfo(np.float64).eps)
+        return density, self._moments(
+            tf.where(mask, offsets - (offsets - fitted) * inflation, fitted),
+            tf.where(mask, inflation, 1 + leverage),
+        )
 
     def draw(self, noise: Noise) -> Tensor:
         return self._row(noise, tf.math.ndtri(noise.uniform[:, self.width :]))
 
-    def draw_given(self, cells: Tensor, known: Tensor, noise: Noise) -> Tensor:
+    def draw_given(self, cells: Tensor, known: Known, noise: Noise) -> Tensor:
         latent, root = (
             tf.gather(part, noise.component, batch_dims=1)
-            for part in self._posterior(self._offsets(cells), known)
+            for part in self._posterior(self._offsets(cells), known.mask)
         )
         normal = tf.math.ndtri(noise.uniform[:, self.width :, None])
         return self._row(
@@ -87,11 +113,24 @@ class LowRankGaussian(Factor):
         evidence = tf.matmul(seen, offsets[..., None], transpose_a=True)
         return tf.linalg.cholesky_solve(root, evidence)[..., 0], root
 
-    def _misfit(self, offsets: Tensor, mask: Tensor, latent: Tensor) -> Tensor:
-        """The density of the masked cells, were t equal to `latent`."""
-        residual = tf.where(mask[:, None], offsets - self._spread(latent), np.float64(0))
+    def _density(
+        self, offsets: Tensor, mask: Tensor, latent: Tensor, moved: Tensor, log_volume: Tensor
+    ) -> Density:
+        """Of the masked cells, which have `moved` t by so many deviations, to `latent`."""
+        residual = tf.where(mask[:, None], offsets - self._spread(latent), ZERO)
         count = tf.reduce_sum(tf.cast(mask, tf.float64), 1, keepdims=True)
-        return -0.5 * _length(residual) - count * self._log_unit
+        peak = -count * self._log_unit - log_volume
+        return Density(peak - 0.5 * (squared_length(residual) + squared_length(moved)), peak)
+
+    def _regression(self, offsets: Tensor, known: Tensor) -> tuple[Density, Tensor, Tensor]:
+        """The known cells' density, and the mean and the variance of G t given them."""
+        latent, root = self._posterior(offsets, known)
+        spread = tf.linalg.triangular_solve(root, tf.linalg.matrix_transpose(self._loadings))
+        density = self._density(offsets, known, latent, latent, log_determinant(root))
+        return density, self._spread(latent), tf.reduce_sum(tf.square(spread), 2)
+
+    def _moments(self, offsets: Tensor, variances: Tensor) -> Moments:
+        return Moments(self._means + self._std * offsets, tf.square(self._std) * variances)
 
     def _row(self, noise: Noise, latent: Tensor) -> Tensor:
         means, std, loadings = (
@@ -99,12 +138,3 @@ class LowRankGaussian(Factor):
         )
         normal = tf.math.ndtri(noise.uniform[:, : self.width])
         return means + std * (tf.linalg.matvec(loadings, latent) + normal)
-
-
-def _length(vectors: Tensor) -> Tensor:
-    """Squared, along the last axis."""
-    return tf.reduce_sum(tf.square(vectors), -1)
-
-
-def _log_determinant(triangular: Tensor) -> Tensor:
-    return tf.reduce_sum(tf.math.log(tf.linalg.diag_part(triangular)), -1)

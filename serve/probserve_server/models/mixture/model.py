@@ -7,13 +7,18 @@ from probserve_server.compute.graph import Graph
 from probserve_server.errors import InvalidField
 from probserve_server.models import inputs, results
 from probserve_server.models.base import Cost, Job, Model
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call
+from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call, Outputs
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.mixture.cells import CellReader
+from probserve_server.models.mixture.costs import Costs
 from probserve_server.models.mixture.distribution import Distribution
+from probserve_server.models.mixture.factor import Stored
 from probserve_server.models.mixture.runners import IMPOSSIBLE, MixtureRunners
 from probserve_server.models.mixture.spec import MixtureSpec
+from probserve_server.models.mixture.unseen import NewLabels
 from probserve_server.models.rows import RowJob, RowRunner
+
+_ROW_TENSOR_BYTES = 16  # The tags and the shape of an array that a row has to itself.
 
 
 class Mixture(Model):
@@ -23,102 +28,125 @@ class Mixture(Model):
         self.spec = spec
         self.graph = graph
         self.options = {
-            SCORE: frozenset(),
-            SAMPLE: DRAW_OPTIONS,
-            RESPONSIBILITIES: frozenset({"impute"}),
+            SCORE: frozenset({"unseen", "explain"}),
+            SAMPLE: DRAW_OPTIONS | {"unseen"},
+            RESPONSIBILITIES: frozenset({"impute", "unseen"}),
         }
-        self.results = _results(spec)
-        self._distribution = Distribution(spec, bundle, graph)
-        self._runners = MixtureRunners(self._distribution, graph)
+        mixture = Distribution(spec, Stored(bundle.weight, graph.weight, spec.components))
+        self._distribution, self._is_typed = mixture, bool(spec.types)
+        self._runners = MixtureRunners(spec, mixture, graph)
+        self._costs = Costs(spec, mixture, self._runners.patterns)
         self._cells = CellReader(spec)
+        self._labels = NewLabels(spec.row_shapes()[0].columns)
         self._nothing_given = np.full((1, self._cells.width), np.nan)
+        self.results = _results(self._cells.width, spec.components, self._labels.are_possible)
 
     def estimate(self, call: Call, enough: int) -> Cost:
-        runners = self._runners
-        given, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
+        costs, runner = self._costs, self._runner(call, complete=False)
+        rows, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
+        flops = 0 if call.given is None else costs.of_given(call.given)
         if call.method == SAMPLE:
-            draws = given * draws_per_row(call.options)
-            return runners.sample.cost(draws, state + 16 * draws)
-        rows, values = self._cells.measure("values", call.values)
-        rows = max(rows, given)
-        runner = runners.score if call.method == SCORE else runners.assign
-        cost = runner.cost(rows, state + values + 8 * rows)
-        if call.options.get("impute"):
-            return cost._replace(answer_bytes=rows * runners.impute.row_bytes)
-        return cost
+            rows *= draws_per_row(call.options)
+            flops, state = 2 * (flops + costs.of_values(None)), state + 16 * rows
+        else:
+            count, values = self._cells.measure("values", call.values)
+            rows, state = max(rows, count), state + values
+            flops += costs.of_values(call.values)
+            if runner is self._runners.impute or runner is self._runners.explain:
+                flops += costs.of_beliefs(call.values)
+        row_bytes = runner.row_bytes
+        if self._labels.are_allowed(call.options):
+            state += 9 * rows * self._cells.width
+            row_bytes += _ROW_TENSOR_BYTES + 8 * self._cells.width
+        return Cost(rows, rows * (flops + RowRunner.LEAST_FLOPS), state, rows * row_bytes)
 
     def prepare(self, call: Call) -> Job:
+        allows_new = self._labels.are_allowed(call.options)
         if call.method == SAMPLE:
-            return self._prepare_sample(call)
-        runners = self._runners
-        values, complete = self._cells.read("values", call.values)
+            return self._prepare_sample(call, allows_new)
+        values, complete = self._cells.read("values", call.values, allows_new)
+        given = self._nothing_given
         if call.given is not None:
-            return self._gapped(runners.score_gapped, values, self._read_condition(call, values))
-        if call.options.get("impute"):
-            return self._gapped(runners.impute, values, self._nothing_given)
-        if complete:
-            return RowJob(
-                runners.score if call.method == SCORE else runners.assign, len(values), (values,)
-            )
-        runner = runners.score_gapped if call.method == SCORE else runners.assign_gapped
-        return self._gapped(runner, values, self._nothing_given)
+            given = self._read_condition(call, values, allows_new)
+        known: Outputs = {}
+        if allows_new:
+            known["unknown"] = unknown = self._labels.find(values) | self._labels.find(given)
+            complete &= not self._count_new(unknown)
+            values, given = (self._labels.treat(call.options, rows) for rows in (values, given))
+        if call.given is not None:
+            self._require_possible(given)
+        runner = self._runner(call, complete)
+        takes_given = runner is self._runners.score_any or runner is self._runners.explain
+        return RowJob(runner, len(values), (values, given)[: 1 + takes_given], known=known)
 
     def warm_up(self) -> None:
         self._runners.warm_up()
         self.drift = self._runners.drift
-        gaps = self._nothing_given
-        self.run(Call("", SAMPLE))
-        self.run(Call("", SAMPLE, given=gaps))
-        self.run(Call("", SCORE, gaps))
-        self.run(Call("", RESPONSIBILITIES, gaps))
-        self.run(Call("", RESPONSIBILITIES, gaps, options={"impute": True}))
+        row = self.run(Call("", SAMPLE))["values"]
+        self.run(Call("", SAMPLE, given=self._nothing_given))
+        self.run(Call("", SCORE, row, row, options={"explain": True}))
+        self.run(Call("", SCORE, self._nothing_given))
+        self.run(Call("", RESPONSIBILITIES, self._nothing_given, options={"impute": True}))
 
-    def _read_given(self, call: Call) -> Array:
-        given, _ = self._cells.read("given", call.given)
-        if len(impossible := self._distribution.impossible(given)):
+    def _runner(self, call: Call, complete: bool) -> RowRunner:
+        runners = self._runners
+        if call.method == SAMPLE:
+            return runners.sample if call.given is None else runners.sample_given
+        is_plain = complete and call.given is None and not self._is_typed
+        if call.method == SCORE:
+            usual = runners.score if is_plain else runners.score_any
+            return runners.explain if call.options.get("explain") else usual
+        usual = runners.assign if is_plain else runners.assign_any
+        return runners.impute if call.options.get("impute") else usual
+
+    def _count_new(self, unknown: Array) -> bool:
+        """Whether there is any."""
+        if found := bool(np.count_nonzero(unknown)):
+            self._runners.drift.columns.count_unseen(unknown)
+        return found
+
+    def _require_possible(self, given: Array) -> None:
+        encoded = self._runners.layout.encode(given)
+        outside = np.flatnonzero((encoded.log_rarity == -np.inf).any(axis=1))
+        if len(impossible := np.union1d(outside, self._distribution.impossible(encoded.parts))):
             raise InvalidField("given", IMPOSSIBLE.format(row=impossible[0]), impossible[0])
-        return given
 
-    def _read_condition(self, call: Call, values: Array) -> Array:
-        given = self._read_given(call)
+    def _read_condition(self, call: Call, values: Array, allows_new: bool) -> Array:
+        given, _ = self._cells.read("given", call.given, allows_new)
         inputs.require_rows("given", len(given), "values", len(values))
         agrees = (values == given) | np.isnan(values) | np.isnan(given)
         expected = "the same as in `given`, or NaN: the cell contradicts `given`"
         inputs.require("values", values, agrees, expected)
         return given
 
-    def _gapped(self, runner: RowRunner, values: Array, given: Array) -> Job:
-        order = None
-        if len(values) > runner.max_batch_size:
-            fixed = ~np.isnan(given)
-            order = self._runners.patterns.order(fixed, fixed | ~np.isnan(values))
-        return RowJob(runner, len(values), (values, given), order=order)
-
-    def _prepare_sample(self, call: Call) -> Job:
-        given = None if call.given is None else self._read_given(call)
+    def _prepare_sample(self, call: Call, allows_new: bool) -> Job:
+        given = None if call.given is None else self._cells.read("given", call.given, allows_new)[0]
         draws = Draws(call.options, 1 if given is None else len(given))
         rows = (draws.keys(), np.array([[draws.greedy]]))
         if given is None:
             return RowJob(self._runners.sample, draws.count, rows, seed=draws.seed)
-        fixed = ~np.isnan(given)
-        order = self._runners.patterns.order(fixed, fixed)
-        if order is not None:
-            order = (order[:, None] * draws.n + np.arange(draws.n)).ravel()
+        known: Outputs = {}
+        if allows_new:
+            known["unknown"] = self._labels.find(given).repeat(draws.n, axis=0)
+            given = self._labels.treat(call.options, given)
+        self._require_possible(given)
         return RowJob(
             self._runners.sample_given,
             draws.count,
             (*rows, given),
             seed=draws.seed,
             draws_per_row=draws.n,
-            order=order,
+            known=known,
         )
 
 
-def _results(spec: MixtureSpec) -> dict[str, dict[str, results.Result]]:
-    row, shares = results.reals(len(spec.categories)), results.reals(spec.components)
+def _results(width: int, components: int, has_labels: bool) -> dict[str, dict[str, results.Result]]:
+    row, shares = results.reals(width), results.reals(components)
     assigned = results.SCORES | {"component": results.INTEGER}
+    unknown = {"unknown": results.Result(bool, (width,))} if has_labels else {}
+    explained = {"tail_prob": results.REAL, "expected": row, "column_tail_prob": row}
     return {
-        SCORE: assigned | {"tail_prob": results.REAL},
-        SAMPLE: assigned | results.of_draws(row),
-        RESPONSIBILITIES: assigned | {"responsibilities": shares, "imputed": row},
+        SCORE: assigned | explained | unknown,
+        SAMPLE: assigned | results.of_draws(row) | unknown,
+        RESPONSIBILITIES: assigned | {"responsibilities": shares, "imputed": row} | unknown,
     }

@@ -1,58 +1,94 @@
-"""Grouping rows by which of their cells are known, for the factors that depend on it."""
+"""Running rows with gaps in batches of a like cost, and what that cost is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from probserve_server.models.calls import Array, Outputs
-from probserve_server.models.mixture.factor import Factor
+from probserve_server.models.mixture.distribution import Distribution
+
+# Costs are in the flops of a complete row's product, which is far quicker than a small system.
+_RUN_FLOPS = 8e6
+_SYSTEM_FLOPS = 5e4
+_CELL_FLOPS = 400
+_SYSTEM_CELLS = 1 << 21
 
 
 class Patterns:
-    """Masks are bool [rows, width]. Running belongs to the stepping thread."""
+    """A pattern is which cells of a row are known: a row of a bool mask [rows, width].
 
-    def __init__(self, factors: Sequence[tuple[Factor, slice]]) -> None:
-        self._factors = [(factor, columns) for factor, columns in factors if factor.pattern_inputs]
-        self.inputs = [tensor for factor, _ in self._factors for tensor in factor.pattern_inputs]
+    Under a full covariance, each pattern needs a system solved for each component. Rows that
+    share one are run together, if that saves more than a run costs. The others are run by their
+    number of gaps, since all systems of a run are padded to one size.
+    """
 
-    def order(self, given: Array, known: Array) -> Array | None:
-        """An order of the rows in which each pattern is adjacent, so it is factored only once."""
-        if not self._factors or len(known) == 1:
-            return None
-        return np.argsort(self._keys(_roles(given, known)), kind="stable")
+    def __init__(self, mixture: Distribution) -> None:
+        self._mixture = mixture
+        self._places = np.array(
+            [
+                place
+                for factor, columns in reversed(mixture.columns)
+                for place in reversed(range(columns.start, columns.stop))
+                if factor.solves_gaps
+            ],
+            np.int64,
+        )
+        self.row_flops = 5 * mixture.flops + _CELL_FLOPS * mixture.components * mixture.width
+        """What a row with gaps costs, besides its systems."""
 
-    def run(
-        self, program: Callable[..., Outputs], given: Array, known: Array, *rows: Array
-    ) -> Outputs:
-        """`program(*rows, *pattern inputs)`, once for each pattern."""
-        if not self._factors:
-            return program(*rows)
-        roles = _roles(given, known)
-        keys = self._keys(roles)
-        if (keys == keys[0]).all():
-            return program(*rows, *self._feeds(roles[0]))
-        _, groups = np.unique(keys, return_inverse=True)
-        order = np.argsort(groups, kind="stable")
-        parts = [
-            program(*(array[group] for array in rows), *self._feeds(roles[group[0]]))
-            for group in np.split(order, np.cumsum(np.bincount(groups))[:-1])
-        ]
-        back = np.argsort(order)
+    @property
+    def width(self) -> int:
+        """The cells that can be part of a system."""
+        return len(self._places)
+
+    def system_flops(self, gaps: Array) -> Array:
+        """What the systems cost for patterns with so many gaps."""
+        gaps = np.minimum(gaps, self.width).astype(np.float64)
+        own = _SYSTEM_FLOPS + gaps * (40 * self.width + 400 * gaps + 4 * gaps**2)
+        return self._mixture.components * own * bool(self.width)
+
+    def run(self, program: Callable[..., Outputs], masks: Sequence[Array], *rows: Array) -> Outputs:
+        """`program(*rows, mask, gaps, mask, gaps, ...)`, as in `Known`, for all the rows.
+
+        The first mask has the most gaps.
+        """
+        missing = [~mask[:, self._places] for mask in masks]
+
+        def run_some(chosen: Array | slice, are_alike: bool) -> Outputs:
+            arguments = [array[chosen] for array in rows]
+            for mask, gaps in zip(masks, missing, strict=True):
+                own = gaps[chosen]
+                arguments += [mask[chosen], self._listed(own[:1] if are_alike else own)]
+            return program(*arguments)
+
+        if all((gaps == gaps[0]).all() for gaps in missing):
+            return run_some(slice(None), True)
+        batches = list(self._batches(missing))
+        parts = [run_some(*batch) for batch in batches]
+        back = np.argsort(np.concatenate([chosen for chosen, _ in batches]))
         return {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
 
-    def _keys(self, roles: Array) -> Array:
-        """Each row's pattern as one value that can be compared and sorted."""
-        kept = np.concatenate([roles[:, columns] for _, columns in self._factors], axis=1)
-        return np.ascontiguousarray(kept).view(f"S{kept.shape[1]}")[:, 0]
+    def _batches(self, missing: list[Array]) -> Iterator[tuple[Array, bool]]:
+        """Row numbers, and whether those rows are alike."""
+        keys = np.ascontiguousarray(np.packbits(np.hstack(missing), axis=1))
+        _, groups, sizes = np.unique(
+            keys.view(f"S{keys.shape[1]}")[:, 0], return_inverse=True, return_counts=True
+        )
+        counts = np.count_nonzero(missing[0], axis=1)
+        flops = self.system_flops(counts)
+        is_shared = (sizes[groups] - 1) * flops > _RUN_FLOPS
+        for group in np.unique(groups[is_shared]):
+            yield np.flatnonzero(groups == group), True
+        rest = np.flatnonzero(~is_shared)
+        rest = rest[np.argsort(-counts[rest], kind="stable")]
+        while len(rest):
+            cells = self._mixture.components * max(1, counts[rest[0]]) * self.width
+            padding = np.cumsum(flops[rest[0]] - flops[rest])
+            size = min(max(1, _SYSTEM_CELLS // cells), padding.searchsorted(_RUN_FLOPS))
+            yield rest[:size], False
+            rest = rest[size:]
 
-    def _feeds(self, roles: Array) -> list[Array]:
-        return [
-            array
-            for factor, columns in self._factors
-            for array in factor.pattern(np.argsort(roles[columns], kind="stable"))
-        ]
-
-
-def _roles(given: Array, known: Array) -> Array:
-    """1 for a given cell, 2 for another known one, 3 for a gap."""
-    return np.uint8(3) - known - given
+    def _listed(self, missing: Array) -> Array:
+        most = max(1, np.count_nonzero(missing, axis=1).max())
+        first = np.argsort(~missing, axis=1, kind="stable")[:, :most]
+        return np.where(np.take_along_axis(missing, first, 1), self._places[first], -1)

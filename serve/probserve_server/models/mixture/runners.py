@@ -1,4 +1,4 @@
-"""A mixture's programs, each wrapped as a runner. Here a gap is NaN, as callers send it."""
+"""A mixture's steps, each wrapped as a runner. Here a gap is NaN, as callers send it."""
 
 import functools
 import math
@@ -7,144 +7,174 @@ from collections.abc import Callable
 import numpy as np
 
 from probserve_server.compute.graph import Graph, Program
+from probserve_server.compute.tensorflow import Tensor
 from probserve_server.models import noise
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.mixture import tail
+from probserve_server.models.mixture.beliefs import Beliefs
+from probserve_server.models.mixture.column_drift import MOST_COLUMNS
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.drift import MixtureDriftMonitor
-from probserve_server.models.mixture.patterns import Patterns
+from probserve_server.models.mixture.layout import Layout
+from probserve_server.models.mixture.programs import Input, Programs
+from probserve_server.models.mixture.scoring import Rows, Scorer, outward
+from probserve_server.models.mixture.spec import MixtureSpec
 from probserve_server.models.mixture.tiles import Tiles
-from probserve_server.models.rows import RowRunner
+from probserve_server.models.rows import VALID, RowRunner
 
 _SCRATCH_CELLS = 1 << 21
-_PATTERN_ROWS = 256  # Each row of a step can need a factorisation of its own.
+_SYSTEM_ROWS = 256  # Each row of a step can need a factorisation of its own.
+_SYSTEM_CELLS = 1 << 18
 IMPOSSIBLE = "row {row} has probability 0 under the model, so nothing can be conditional on it"
 
 
 class MixtureRunners:
-    """`score` and `assign` take complete rows; the others take gaps, or make draws."""
+    """`score` and `assign` take complete rows without types; the others take any, or draw."""
 
-    def __init__(self, mixture: Distribution, graph: Graph) -> None:
-        self._mixture = mixture
-        self._graph = graph
-        self.patterns = Patterns(mixture.columns)
-        self._cells = graph.input(np.float64, None, mixture.width)
-        self._given = graph.input(bool, None, mixture.width)
-        self._flops = sum(factor.flops for factor in mixture.factors) + 50 * mixture.components
+    def __init__(self, spec: MixtureSpec, mixture: Distribution, graph: Graph) -> None:
+        self._spec, self._mixture = spec, mixture
+        self.layout = layout = Layout(spec.typed_columns())
+        self._programs = programs = Programs(mixture, functools.partial(_build, graph))
+        self.patterns = programs.patterns
+        self._scorer = Scorer(layout, mixture, programs)
+        self._beliefs = Beliefs(layout, mixture, programs)
+        self._tiles = Tiles(mixture, graph)
         scratch = max(mixture.noise_width, *(factor.scratch for factor in mixture.factors))
-        self._max_batch_size = max(1, min(4096, _SCRATCH_CELLS // scratch))
-        self._build_complete()
-        self._build_gapped()
-        self._build_draws()
+        self._step_rows = max(1, min(4096, _SCRATCH_CELLS // scratch))
+        self._build_runners()
 
     def warm_up(self) -> None:
         """Also makes the draws behind `tail_prob` and `drift`, without which nothing can score."""
         self._tiles.warm_up()
-        draws = self._own_draws()
-        self._tail = tail.Tail(draws["log_prob"])
-        self.drift = MixtureDriftMonitor(
-            self._mixture.weights, self._mixture.width, self._tail, draws
-        )
+        draws, calibration = self._own_draws(), self._spec.calibration
+        self._tail = (calibration and calibration.complete) or tail.Tail(draws["log_prob"])
+        self.drift = MixtureDriftMonitor(self._spec, self._mixture.weights, self._tail.edge, draws)
         self.score.watch = self.assign.watch = self.drift.watch_complete
 
+    def _build_runners(self) -> None:
+        mixture, tiles, width = self._mixture, self._tiles, self.layout.width
+        flops, components = mixture.flops, mixture.components
+        self.score = RowRunner(self._score_plain, tiles.step_rows, flops, 24, "")
+        self.assign = RowRunner(self._assign_plain, tiles.step_rows, flops, 16 + 8 * components, "")
+        flops = 2 * flops + 200 * mixture.noise_width
+        if self._spec.types:
+            self.sample = self._runner(self._sample, 1 + width)
+        else:
+            self.sample = RowRunner(self._sample, self._step_rows, flops, 24 + 8 * width, "")
+        self.sample_given = self._runner(self._sample_given, 1 + width)
+        self.score_any = self._runner(self._score, 1)
+        self.explain = self._runner(functools.partial(self._score, explain=True), 1 + 2 * width)
+        self.assign_any = self._runner(self._assign, components)
+        self.impute = self._runner(self._impute, components + width)
+
+    def _runner(self, run: Callable[..., Outputs], extra_outputs: int) -> RowRunner:
+        rows, mixture = self._step_rows, self._mixture
+        if solved := mixture.components * self.patterns.width:
+            rows = min(rows, max(_SYSTEM_ROWS, _SYSTEM_CELLS // solved))
+        return RowRunner(run, rows, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
+
     def _own_draws(self) -> Outputs:
-        """The scores of what Sample draws for `tail.SEED`, made a bounded step at a time."""
+        """What Sample draws for `tail.SEED`, with its scores, made a bounded step at a time."""
         keys = noise.key(tail.SEED, 0, np.arange(tail.DRAWS, dtype=np.uint64))
         parts = []
-        for start in range(0, tail.DRAWS, self._max_batch_size):
-            uniform = noise.uniform(
-                keys[start : start + self._max_batch_size], self._mixture.noise_width
-            )
-            drawn = self._draw(uniform, np.zeros((len(uniform), 1), bool))
-            parts.append(self._tiles.score(drawn["values"]))
+        for start in range(0, tail.DRAWS, self._step_rows):
+            own = keys[start : start + self._step_rows]
+            values = self._draw(own, np.zeros((len(own), 1), bool))["values"]
+            scores = self._score_drawn(values)[0]
+            watched = {"values": values[:, :MOST_COLUMNS].copy()}
+            parts.append(watched | {name: scores[name] for name in ("log_prob", "component")})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _build_complete(self) -> None:
-        self._tiles = tiles = Tiles(self._mixture, self._graph)
-        score = functools.partial(tiles.score, finish=self._with_tail_prob)
-        self.score = RowRunner(score, tiles.step_rows, self._flops, 24, "")
-        self.assign = RowRunner(
-            tiles.assign, tiles.step_rows, self._flops, 16 + 8 * self._mixture.components, ""
-        )
+    def _score_plain(self, cells: Array) -> Outputs:
+        self.drift.columns.watch(cells)
+        return self._tiles.score(cells, self._with_tail_prob)
+
+    def _assign_plain(self, cells: Array) -> Outputs:
+        self.drift.columns.watch(cells)
+        return self._tiles.assign(cells)
 
     def _with_tail_prob(self, outputs: Outputs) -> Outputs:
         outputs["tail_prob"] = self._tail.prob(outputs["log_prob"])
         return outputs
 
-    def _build_gapped(self) -> None:
-        mixture = self._mixture
-        scored = self._graph.input(bool, None, mixture.width)
-        outputs = mixture.score_given(self._cells, self._given, scored)
-        imputed = mixture.fill(self._cells, scored, outputs["responsibilities"])
-        feeds = [self._cells, self._given, scored, *self.patterns.inputs]
-        self.score_gapped, self.assign_gapped, self.impute = (
-            self._gapped_runner(
-                functools.partial(self._gapped, self._graph.program(feeds, wanted)), extra
-            )
-            for wanted, extra in (
-                (_without(outputs, "responsibilities"), 1),
-                (outputs, mixture.components),
-                (outputs | {"imputed": imputed}, mixture.components + mixture.width),
-            )
-        )
+    def _score(self, values: Array, conditions: Array, explain: bool = False) -> Outputs:
+        rows = self._scorer.rows(values, conditions)
+        scores = self._watched(rows, self._scores(rows))
+        outputs = self._with_tail_prob(_only(scores, "component"))
+        if not (is_complete := rows.scored.all(axis=1)).all():
+            others = self._gapped_tail(rows, scores)
+            outputs["tail_prob"] = np.where(is_complete, outputs["tail_prob"], others)
+        return outputs | (self._beliefs.explain(rows.cells, rows.encoded) if explain else {})
 
-    def _gapped(self, program: Program, values: Array, conditions: Array) -> Outputs:
-        given = ~np.isnan(conditions)
-        cells = np.where(given, conditions, values)
-        known = ~np.isnan(cells)
-        scored = known & ~given
-        outputs = self.patterns.run(program, given, known, np.nan_to_num(cells), given, scored)
-        complete = np.count_nonzero(scored, axis=1) == self._mixture.width
-        self.drift.count_gapped(known, complete, outputs)
-        if "responsibilities" not in outputs:  # Score. Only a whole row compares with the draws.
-            outputs["tail_prob"] = np.where(complete, self._tail.prob(outputs["log_prob"]), np.nan)
-        return outputs
+    def _gapped_tail(self, rows: Rows, scores: Outputs) -> Array:
+        found, known = self._scorer.approximate_tail(rows, scores), rows.scored.mean(axis=1)
+        if self._spec.calibration:
+            found = self._spec.calibration.of_gapped(found, known)
+        return np.where(known, found, 1)
 
-    def _build_draws(self) -> None:
-        mixture, graph = self._mixture, self._graph
-        uniform = graph.input(np.float64, None, mixture.noise_width)
-        greedy = graph.input(bool, None, 1)
-        self._draw = graph.program([uniform, greedy], mixture.draw(uniform, greedy))
-        self._draw_given = graph.program(
-            [self._cells, self._given, uniform, greedy, *self.patterns.inputs],
-            mixture.draw_given(self._cells, self._given, uniform, greedy),
-        )
-        flops = 2 * self._flops + 200 * mixture.noise_width
-        self.sample = RowRunner(
-            self._sample, self._max_batch_size, flops, 24 + 8 * mixture.width, ""
-        )
-        self.sample_given = self._gapped_runner(self._sample_given, 1 + mixture.width)
+    def _assign(self, values: Array) -> Outputs:
+        rows = self._scorer.rows(values)
+        return _only(self._watched(rows, self._scores(rows)), "component", "responsibilities")
+
+    def _impute(self, values: Array) -> Outputs:
+        rows = self._scorer.rows(values)
+        scores = self._watched(rows, outward(rows, self._programs.of_gaps(rows.encoded.parts)))
+        imputed = self._beliefs.impute(values, scores)
+        return _only(scores, "component", "responsibilities") | {"imputed": imputed}
+
+    def _scores(self, rows: Rows) -> Outputs:
+        if rows.scored.all() and not np.isnan(rows.encoded.parts).any():
+            return outward(rows, self._tiles.assign(rows.encoded.parts))
+        return self._scorer.score(rows)
+
+    def _watched(self, rows: Rows, scores: Outputs) -> Outputs:
+        self.drift.count_any(rows.cells, rows.scored.all(axis=1), scores)
+        return scores
+
+    def _noise(self, keys: Array, greedy: Array) -> tuple[Array, Array]:
+        """For the factors, and for the columns' own choices."""
+        count = self._mixture.noise_width
+        uniform = noise.uniform(keys, count + self.layout.width)
+        return np.ascontiguousarray(uniform[:, :count]), np.where(greedy, 0.5, uniform[:, count:])
+
+    def _draw(self, keys: Array, greedy: Array) -> Outputs:
+        if not self._spec.types:
+            return self._programs.draw(noise.uniform(keys, self._mixture.noise_width), greedy)
+        uniform, choices = self._noise(keys, greedy)
+        drawn = self._programs.draw(uniform, greedy)
+        return drawn | {"values": self.layout.decode(drawn["values"], choices)}
+
+    def _score_drawn(
+        self, values: Array, conditions: Array | None = None
+    ) -> tuple[Outputs, Array | float]:
+        """Also by how much `log_prob` exceeds that under the distribution that was drawn from."""
+        if conditions is None and not self._spec.types:
+            return self._tiles.score(values), self._mixture.excess
+        rows = self._scorer.rows(values, conditions)
+        excess = self._mixture.excess * ~rows.given.any(axis=1)
+        return self._scores(rows), excess + rows.total(rows.encoded.log_rarity)
 
     def _sample(self, keys: Array, greedy: Array) -> Outputs:
-        outputs = self._draw(noise.uniform(keys, self._mixture.noise_width), greedy)
-        outputs["log_prob"] = self._tiles.score(outputs["values"])["log_prob"]
-        return _with_sampling_log_prob(outputs, greedy, self._mixture.excess)
+        return self._scored(self._draw(keys, greedy), greedy)
 
     def _sample_given(self, keys: Array, greedy: Array, conditions: Array) -> Outputs:
-        given = ~np.isnan(conditions)
-        rows = (
-            np.nan_to_num(conditions),
-            given,
-            noise.uniform(keys, self._mixture.noise_width),
-            greedy,
-        )
-        outputs = self.patterns.run(self._draw_given, given, given, *rows)
-        excess = self._mixture.excess and self._mixture.excess * ~given.any(axis=1)
-        return _with_sampling_log_prob(outputs, greedy, excess)
+        uniform, choices = self._noise(keys, greedy)
+        drawn = self._programs.draw_given(self.layout.encode(conditions).parts, uniform, greedy)
+        values = self.layout.decode(drawn["values"], choices)
+        drawn["values"] = np.where(np.isnan(conditions), values, conditions)
+        return self._scored(drawn, greedy, conditions)
 
-    def _gapped_runner(self, run: Callable[..., Outputs], extra_outputs: int) -> RowRunner:
-        max_batch_size = (
-            min(self._max_batch_size, _PATTERN_ROWS)
-            if self.patterns.inputs
-            else self._max_batch_size
-        )
-        return RowRunner(run, max_batch_size, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
+    def _scored(self, drawn: Outputs, greedy: Array, conditions: Array | None = None) -> Outputs:
+        scores, excess = self._score_drawn(drawn["values"], conditions)
+        density = np.where(greedy[:, 0], 0.0, scores["log_prob"] - excess)
+        return drawn | _only(scores) | {"sampling_log_prob": density}
 
 
-def _without(outputs: Outputs, name: str) -> Outputs:
-    return {key: value for key, value in outputs.items() if key != name}
+def _only(scores: Outputs, *names: str) -> Outputs:
+    """`log_prob` and these, with what says that a row is valid."""
+    return {name: scores[name] for name in ("log_prob", VALID, *names) if name in scores}
 
 
-def _with_sampling_log_prob(outputs: Outputs, greedy: Array, excess: Array | float) -> Outputs:
-    density = outputs["log_prob"] - excess
-    return outputs | {"sampling_log_prob": np.where(greedy[:, 0], 0.0, density)}
+def _build(graph: Graph, function: Callable[..., dict[str, Tensor]], *inputs: Input) -> Program:
+    feeds = [graph.input(*described) for described in inputs]
+    return graph.program(feeds, function(*feeds))

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from probserve_server.bundle.reading import Bundle
-from probserve_server.compute.graph import Graph
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.errors import FileError
+from probserve_server.models.mixture.factor import Moments, Stored
 
 
 class Unscaled:
@@ -24,16 +23,19 @@ class Unscaled:
     def outward_density(self, log_prob: Tensor, scored: Tensor) -> Tensor:
         return log_prob
 
+    def outward_moments(self, moments: Moments) -> Moments:
+        return moments
+
 
 class Scaled(Unscaled):
     """The factors see (x - shift) / scale. Folded into the means, a large shift would round."""
 
-    def __init__(self, width: int, bundle: Bundle, graph: Graph) -> None:
-        shift, scale = (bundle.weight(f"column.{n}", np.float64, width) for n in ("shift", "scale"))
+    def __init__(self, width: int, stored: Stored) -> None:
+        shift, scale = (stored.weight(f"column.{n}", np.float64, width) for n in ("shift", "scale"))
         if not (scale > 0).all():
             raise FileError(f"each column's scale must be above 0; got {scale.min():g}")
-        self._shift, self._scale = graph.weight(shift), graph.weight(scale)
-        self._log_scale = graph.weight(np.log(scale))
+        self._shift, self._scale = stored.keep(shift), stored.keep(scale)
+        self._log_scale = stored.keep(np.log(scale))
         self.log_volume = float(np.log(scale).sum())
 
     def inward(self, cells: Tensor, known: Tensor | None = None) -> Tensor:
@@ -45,3 +47,6 @@ class Scaled(Unscaled):
 
     def outward_density(self, log_prob: Tensor, scored: Tensor) -> Tensor:
         return log_prob - tf.reduce_sum(tf.where(scored, self._log_scale, np.float64(0)), 1)
+
+    def outward_moments(self, moments: Moments) -> Moments:
+        return Moments(self.outward(moments.means), moments.variances * tf.square(self._scale))
