@@ -80,7 +80,9 @@ OTHERS = {
 @pytest.mark.parametrize("kind", OTHERS)
 def test_a_column_of_another_type_matters_only_if_it_is_read(score, kind):
     assert_near(score(FRAME.assign(other=OTHERS[kind])), WANTED, 1e-12)
-    with pytest.raises(Error, match=r"row 0, column 'size' is '<\w+>'; expected a number"):
+    with pytest.raises(
+        Error, match=r"row 0, column 'size' is '(<\w+>|2020-.*)'; expected a number"
+    ):
         score(FRAME.assign(size=OTHERS[kind]))
 
 

@@ -150,15 +150,19 @@ def plain(value):
 
 
 class _Result(SimpleNamespace):
+    __slots__ = ("columns",)  # As in the client, it is not among the `vars`.
     entropy = state_value = q_values = state = None
 
 
 def _result(document):
+    columns = tuple(document.pop("columns", ())) or None
     found = {name: _array(name, value) for name, value in document.items()}
     for name in found.keys() & {"top_token_ids", "top_log_probs"}:  # No tokens, so no width.
         k = max(row.shape[-1] for row in found[name])
         found[name] = [row.reshape(len(row), k) for row in found[name]]
-    return _Result(**{"finished": None} | found)
+    result = _Result(**{"finished": None} | found)
+    result.columns = columns
+    return result
 
 
 def _array(name, value):

@@ -6,7 +6,6 @@ from typing import Self, Unpack
 
 from probserve._async_transport import AsyncTransport
 from probserve._base import BaseClient
-from probserve._decoding import build
 from probserve._descriptions import ModelInfo, Stats
 from probserve._encoding import SampleOptions, ScoreOptions
 from probserve._requests import Request
@@ -33,7 +32,7 @@ class AsyncClient(BaseClient[AsyncTransport]):
     ) -> ScoreResult:
         """log p(values | given). `given` has one row per value, or one row for all."""
         request = Request("score", model, values, given, options)
-        return build(ScoreResult, await self._dispatcher.call(request, timeout))
+        return await self._dispatcher.answer(ScoreResult, request, timeout)
 
     async def sample(
         self,
@@ -45,16 +44,21 @@ class AsyncClient(BaseClient[AsyncTransport]):
     ) -> SampleResult:
         """Draws `n` values for each row of `given`."""
         request = Request("sample", model, None, given, options)
-        found = await self._dispatcher.call(request, timeout)
-        found["seed"] = request.seed
-        return build(SampleResult, found)
+        return await self._dispatcher.answer(SampleResult, request, timeout)
 
     async def responsibilities(
-        self, model: str, values: Rows, *, impute: bool = False, timeout: float | None = None
+        self,
+        model: str,
+        values: Rows,
+        *,
+        impute: bool = False,
+        unseen: str | None = None,
+        timeout: float | None = None,
     ) -> ResponsibilitiesResult:
         """p(component | row) under a mixture. `impute` also fills each row's gaps."""
-        request = Request("responsibilities", model, values, None, {"impute": impute})
-        return build(ResponsibilitiesResult, await self._dispatcher.call(request, timeout))
+        options = {"impute": impute, "unseen": unseen}
+        request = Request("responsibilities", model, values, None, options)
+        return await self._dispatcher.answer(ResponsibilitiesResult, request, timeout)
 
     async def stream_sample(
         self,

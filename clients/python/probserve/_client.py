@@ -6,7 +6,6 @@ from typing import Any, Self, TypeVar, Unpack
 
 from probserve._base import BaseClient
 from probserve._blocking_transport import BlockingTransport
-from probserve._decoding import build
 from probserve._descriptions import ModelInfo, Stats
 from probserve._encoding import SampleOptions, ScoreOptions
 from probserve._requests import Request
@@ -35,7 +34,7 @@ class Client(BaseClient[BlockingTransport]):
     ) -> ScoreResult:
         """log p(values | given). `given` has one row per value, or one row for all."""
         request = Request("score", model, values, given, options)
-        return build(ScoreResult, _run(self._dispatcher.call(request, timeout)))
+        return _run(self._dispatcher.answer(ScoreResult, request, timeout))
 
     def sample(
         self,
@@ -47,16 +46,21 @@ class Client(BaseClient[BlockingTransport]):
     ) -> SampleResult:
         """Draws `n` values for each row of `given`."""
         request = Request("sample", model, None, given, options)
-        found = _run(self._dispatcher.call(request, timeout))
-        found["seed"] = request.seed
-        return build(SampleResult, found)
+        return _run(self._dispatcher.answer(SampleResult, request, timeout))
 
     def responsibilities(
-        self, model: str, values: Rows, *, impute: bool = False, timeout: float | None = None
+        self,
+        model: str,
+        values: Rows,
+        *,
+        impute: bool = False,
+        unseen: str | None = None,
+        timeout: float | None = None,
     ) -> ResponsibilitiesResult:
         """p(component | row) under a mixture. `impute` also fills each row's gaps."""
-        request = Request("responsibilities", model, values, None, {"impute": impute})
-        return build(ResponsibilitiesResult, _run(self._dispatcher.call(request, timeout)))
+        options = {"impute": impute, "unseen": unseen}
+        request = Request("responsibilities", model, values, None, options)
+        return _run(self._dispatcher.answer(ResponsibilitiesResult, request, timeout))
 
     def stream_sample(
         self,

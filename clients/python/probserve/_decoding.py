@@ -2,12 +2,13 @@
 
 from collections import deque
 from itertools import repeat
-from operator import setitem
+from operator import attrgetter, setitem
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from probserve import tensors
+from probserve._legend import Legend
 from probserve._results import Array, Token
 from probserve.v1.data_pb2 import Payload, Tensor, Texts
 from probserve.v1.inference_pb2 import StreamSampleResponse
@@ -18,6 +19,7 @@ Fields: TypeAlias = dict[str, Any]
 """A response's fields by name, as writable arrays, lists and numbers."""
 
 _new, _set_attribute = object.__new__, object.__setattr__
+_data = attrgetter("data")
 
 
 def read_fields(response: Any) -> Fields:
@@ -28,6 +30,8 @@ def read_fields(response: Any) -> Fields:
             value = _read_array(value)
         elif form is Payload:
             value = _read_array(value.tensor) if value.HasField("tensor") else value.texts.rows[:]
+        elif described.name == "unknown":
+            value = _read_flags(value)
         elif form is not int and form is not str:
             value = [row.rows[:] if type(row) is Texts else _read_array(row) for row in value]
         found[described.name] = value
@@ -50,6 +54,14 @@ def _read_array(tensor: Tensor) -> Array:
     return (array.reshape(shape[:]) if (shape := tensor.shape) else array).copy()
 
 
+def _read_flags(rows: Any) -> list[Array]:
+    """A mixture's are as many as its rows, and all of one length, so they are read as one."""
+    data = list(map(_data, rows))
+    if len(set(map(len, data))) != 1 or not data[0]:
+        return [*map(_read_array, rows)]
+    return list(np.frombuffer(bytearray().join(data), bool).reshape(len(data), -1))
+
+
 def unstack(found: Fields, count: int) -> list[Fields]:
     """The fields of a reply to `count` stacked calls, as those of each."""
     calls = list(map(dict.copy, repeat(found, count)))
@@ -63,10 +75,12 @@ def unstack(found: Fields, count: int) -> list[Fields]:
     return calls
 
 
-def build(result: type[R], found: Fields) -> R:
+def build(result: type[R], found: Fields, legend: Legend | None = None) -> R:
     # A frozen dataclass's constructor would cost more than all the rest of a stacked call.
     instance = _new(result)
     _set_attribute(instance, "__dict__", found)
+    if legend is not None:
+        _set_attribute(instance, "_legend", legend)
     return instance
 
 

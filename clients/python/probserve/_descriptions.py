@@ -17,6 +17,12 @@ class ColumnShape:
     name: str
     categories: int
     labels: tuple[str, ...]
+    type: str = ""
+    """A mixture's: "real", "positive", "count", "zero-inflated", "category" or "time"."""
+    rare: bool = False
+    """A category: the fit set a probability aside for a new label."""
+    zoned: bool = False
+    """A time: its seconds since 1970 are UTC. Otherwise they are clock time."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +189,10 @@ def _read_table(table: models_pb2.TableContents) -> TableContents:
 
 
 def _read_shape(shape: models_pb2.RowShape) -> RowShape:
-    columns = tuple(ColumnShape(c.name, c.categories, tuple(c.labels)) for c in shape.columns)
+    columns = tuple(
+        ColumnShape(c.name, c.categories, tuple(c.labels), c.type, c.rare, c.zoned)
+        for c in shape.columns
+    )
     return RowShape(
         form=shape.form,
         width=shape.width,

@@ -1,11 +1,13 @@
 """The life of a call, for both clients: its deadline, its route, its retries and its pieces."""
 
+import math
 import os
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -14,6 +16,7 @@ from probserve._channel import Metadata
 from probserve._decoding import Fields
 from probserve._descriptions import ModelInfo, Stats
 from probserve._errors import Error, StreamOverflow
+from probserve._known_columns import KnownColumns
 from probserve._limits import KnownLimits
 from probserve._multiplex import MESSAGE_BYTES
 from probserve._requests import Request
@@ -23,6 +26,8 @@ from probserve._split import SplitCall
 from probserve._transport import Transport
 from probserve.v1.inference_pb2 import StreamSampleRequest
 from probserve.v1.models_pb2 import GetStatsRequest, ListModelsRequest
+
+R = TypeVar("R")
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]*)?")
 
@@ -46,8 +51,25 @@ class Dispatcher:
         self._split = split
         self._traceparent = traceparent
         self._limits = KnownLimits(transport.max_message_bytes)
+        self._columns = KnownColumns(partial(_describe, transport), transport.sleep)
 
-    async def call(self, request: Request, timeout: float | None) -> Fields:
+    async def answer(self, result: type[R], request: Request, timeout: float | None) -> R:
+        """The call's results. Those of a mixture, which has components, know their columns."""
+        started = monotonic()
+        found = await self._call(request, timeout)
+        if request.seed is not None:
+            found["seed"] = request.seed
+        if "component" not in found:
+            return _decoding.build(result, found)
+        name, version = request.model.partition(":")[0], found["version"]
+        if (legend := self._columns.fresh(name, version, started)) is None:
+            deadline = started + (timeout or self._timeout or math.inf)
+            legend = await self._columns.fetch(name, version, deadline)
+        if "unknown" in found:
+            legend = legend.with_new_labels(found, request.rows)
+        return _decoding.build(result, found, legend)
+
+    async def _call(self, request: Request, timeout: float | None) -> Fields:
         """The results by name. A one-row call that succeeds at once needs nothing else here."""
         deadline = failure = None
         if timeout is not None or self._timeout is not None:
@@ -132,6 +154,7 @@ class Dispatcher:
         response = await self._unary("GetModel", _encoding.get_model(name), retries)
         model = _descriptions.read_model(response.model)
         self._limits.note_model(model)
+        self._columns.note(model)
         return model
 
     async def _send(
@@ -222,3 +245,10 @@ class Dispatcher:
         if request.size() > self._transport.max_message_bytes:
             raise _errors.request_too_large(request.size(), self._transport.max_message_bytes)
         return request.message()
+
+
+async def _describe(transport: Transport, reference: str, timeout: float) -> ModelInfo:
+    """One attempt, since a call that has its answer is waiting for it."""
+    message = _encoding.get_model(reference)
+    response = await transport.unary("GetModel", message, timeout, transport.metadata)
+    return _descriptions.read_model(response.model)

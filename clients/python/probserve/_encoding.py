@@ -40,6 +40,10 @@ class ScoreOptions(TypedDict, total=False):
 
     `state` is then the one row from before the first.
     """
+    unseen: str | None
+    """Mixture: what a new label does. "rare", "missing" or "error"; the model has a default."""
+    explain: bool | None
+    """Mixture: asks for `expected` and `column_tail_prob`."""
 
 
 class SampleOptions(TypedDict, total=False):
@@ -71,12 +75,14 @@ class SampleOptions(TypedDict, total=False):
     """The number of the first row, when this call is a piece of a larger one."""
     draw_offset: int | None
     """The number of the first draw, likewise."""
+    unseen: str | None
+    """Mixture: what a new label does. "rare", "missing" or "error"; the model has a default."""
 
 
 _OPTIONS = {
     "score": frozenset(ScoreOptions.__annotations__),
     "sample": frozenset(SampleOptions.__annotations__),
-    "responsibilities": frozenset({"impute"}),
+    "responsibilities": frozenset({"impute", "unseen"}),
 }
 _MESSAGES = {
     "score": ScoreRequest,
@@ -166,6 +172,8 @@ def _set_option(message: Any, name: str, value: Any) -> None:
             expected = "one flag, or one per row" if name == "end" else "one flag per row"
             raise invalid(f"{name}: got {value!r:.200}; expected {expected}", name)
         getattr(message, name).extend(flags.astype(bool).tolist())
+    elif name == "unseen" and not isinstance(value, str):
+        raise invalid(f"unseen: got {value!r:.80}; expected 'rare', 'missing' or 'error'", name)
     elif name == "stop":
         _set_stops(message, value)
     else:

@@ -17,9 +17,10 @@ import numpy as np
 from google.protobuf.message import EncodeError
 from numpy import ndarray
 
-from probserve import _encoding, tensors
+from probserve import _encoding, _payloads, tensors
+from probserve._rows import Plain
 
-_TEMPLATE_OPTIONS = frozenset({"temperature", "greedy", "impute"})
+_TEMPLATE_OPTIONS = frozenset({"temperature", "greedy", "impute", "unseen", "explain"})
 _SIZED_OPTIONS = (*_encoding.TENSOR_OPTIONS, *_encoding.LIST_OPTIONS)
 _MAX_ROW_BYTES = 4096
 _MAX_NAME_LENGTH = 256
@@ -35,7 +36,7 @@ if hasattr(os, "register_at_fork"):
 class Request:
     """A call of `method`: "score", "sample" or "responsibilities"."""
 
-    __slots__ = ("_message", "_size", "given", "method", "seed", "template", "values")
+    __slots__ = ("_message", "_size", "given", "method", "model", "seed", "template", "values")
 
     seed: int | None
     """That of a Sample call; otherwise None."""
@@ -48,7 +49,7 @@ class Request:
 
     def __init__(self, method: str, model: str, values: Any, given: Any, options: Any) -> None:
         """`options` is a dict, which it may change."""
-        self.method = method
+        self.method, self.model = method, model
         seed, plain = None, type(model) is str
         if method == "sample":
             if not options or (seed := options.pop("seed", None)) is None:
@@ -86,7 +87,7 @@ class Request:
     @classmethod
     def from_message(cls, method: str, message: Any) -> "Request":
         request = cls.__new__(cls)
-        request.method, request.template = method, None
+        request.method, request.model, request.template = method, message.model, None
         request._hold(message)
         return request
 
@@ -97,6 +98,11 @@ class Request:
         message = self.template.message_type()
         self.template.write(message, self)
         return message
+
+    def rows(self) -> Plain | None:
+        """Its `values`, or for Sample its `given`, as they were sent."""
+        field, message = "given" if self.method == "sample" else "values", self.message()
+        return _payloads.read(getattr(message, field)) if message.HasField(field) else None
 
     def size(self) -> int:
         """Its bytes on the wire, give or take a few."""
@@ -170,7 +176,7 @@ def _template_options(options: dict[str, Any]) -> tuple[Any, ...] | None:
     """The options as a key, or None if they rule out a template."""
     key = []
     for name, value in options.items():
-        if name not in _TEMPLATE_OPTIONS or type(value) not in (int, float, bool, NoneType):
+        if name not in _TEMPLATE_OPTIONS or type(value) not in (int, float, bool, str, NoneType):
             return None
         key.append((name, value, type(value)))  # 1.0 equals True, and is no flag.
     return tuple(key)

@@ -4,16 +4,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
+import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from probserve import _printing
+from probserve import _frames, _printing
+from probserve._errors import Error
+from probserve._legend import Legend
 
 Array: TypeAlias = NDArray[Any]
 
 
+class _Described:
+    """Keeps a mixture's legend apart from the fields, so that `vars` gives only results."""
+
+    __slots__ = ("__dict__", "__weakref__", "_legend")
+
+    def __getstate__(self) -> tuple[dict[str, Any], Legend | None]:
+        return vars(self), getattr(self, "_legend", None)
+
+    def __setstate__(self, state: Any) -> None:
+        found, legend = state if isinstance(state, tuple) else (state, None)
+        vars(self).update(found)
+        object.__setattr__(self, "_legend", legend)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class _Result:
+class _Result(_Described):
     version: int
     """The version of the model that answered."""
     log_prob: Array
@@ -23,30 +40,66 @@ class _Result:
     given_table: str | None = field(default=None, kw_only=True)
     """The same for `given`."""
 
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of the model's columns, or None if it has none."""
+        legend = self._known_legend()
+        return legend.names if legend else None
+
+    def to_frame(self) -> Any:
+        """The results as a `pandas.DataFrame`, with a mixture's names, labels, counts and times.
+
+        Draws and imputed rows go under the columns' own names, and other results by column as in
+        `expected_NAME`. A result whose name is taken gets a `_` after it. The rest is as `to_dict`.
+        """
+        legend = self._known_legend()
+        results = {
+            name: {name: value}
+            if legend and _frames.is_by_column(name)
+            else self._flat(name, value)
+            for name, value in self._present()
+        }
+        return _frames.frame(results, legend)
+
     def to_dict(self, columns: Sequence[str] | None = None) -> dict[str, Any]:
         """The results as columns of one length, for `pandas.DataFrame` and its like.
 
         A matrix becomes the columns `NAME_0`, `NAME_1` and so on, and a single value is repeated.
         `columns` names those of `values` or `imputed` instead. `state` stays one column, of arrays.
         """
-        rows, table = len(self.log_prob), dict[str, Any]()
+        table: dict[str, Any] = {}
         for name, value in self._present():
-            if isinstance(value, str):
-                table[name] = [value] * rows
-            elif isinstance(value, int):
-                table[name] = np.full(rows, value, np.uint64 if name == "seed" else np.int64)
-            elif isinstance(value, list) or value.ndim == 1:
-                table[name] = value
-            elif name == "state":
-                table[name] = list(value)
-            elif columns is None or name not in ("values", "imputed"):
-                table |= {f"{name}_{index}": cells for index, cells in enumerate(value.T)}
-            else:
+            if columns is not None and name in ("values", "imputed") and _is_matrix(value):
                 table |= self._named(columns, value)
+            else:
+                table |= self._flat(name, value)
         return table
 
     def __repr__(self) -> str:
         return _printing.show(type(self).__name__, self._present())
+
+    def _flat(self, name: str, value: Any) -> dict[str, Any]:
+        """One result as columns."""
+        rows = len(self.log_prob)
+        if isinstance(value, str):
+            return {name: [value] * rows}
+        if isinstance(value, int):
+            return {name: np.full(rows, value, np.uint64 if name == "seed" else np.int64)}
+        if isinstance(value, list) or value.ndim == 1:
+            return {name: value}
+        if name == "state":
+            return {name: list(value)}
+        return {f"{name}_{index}": cells for index, cells in enumerate(value.T)}
+
+    def _known_legend(self) -> Legend | None:
+        legend: Legend | None = getattr(self, "_legend", None)
+        if legend is not None and legend.columns is None:
+            raise Error(
+                grpc.StatusCode.UNAVAILABLE,
+                f"the columns of version {self.version} are unknown: it answered, but was retired "
+                "or out of reach before it could be described. Call again, or use to_dict()",
+            )
+        return legend
 
     def _present(self) -> list[tuple[str, Any]]:
         """The results that the kind has, the draws first and what holds for all rows last."""
@@ -64,6 +117,10 @@ class _Result:
         return dict(zip(columns, cells.T, strict=True))
 
 
+def _is_matrix(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 1
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _RowFacts(_Result):
     """What Score and Sample both tell about a row."""
@@ -73,7 +130,10 @@ class _RowFacts(_Result):
     token_log_probs: list[Array] | None = None
     """Language model: the log-probability of each scored token."""
     unknown: list[Array] | None = None
-    """Language model: whether each scored token stands for a word that the vocabulary lacks."""
+    """Language model: whether each scored token stands for a word that the vocabulary lacks.
+
+    Mixture with categories, unless `unseen` is "error": whether each cell holds a new label.
+    """
     perplexity: Array | None = None
     """Language model: exp(-log_prob / tokens); NaN for no tokens."""
     unknown_share: Array | None = field(default=None, kw_only=True)
@@ -110,7 +170,13 @@ class ScoreResult(_RowFacts):
     """The answer to `score`, with one entry per row of `values`."""
 
     tail_prob: Array | None = None
-    """Mixture: the share of its own draws that score lower; NaN with a gap or a given cell."""
+    """Mixture: the share of ordinary rows, with the same gaps and given cells, that are less
+    likely."""
+    expected: Array | None = field(default=None, kw_only=True)
+    """With `explain=True`: what each cell would be imputed as from the others, [rows, columns]."""
+    column_tail_prob: Array | None = field(default=None, kw_only=True)
+    """With `explain=True`: how likely a cell at least as extreme is, given the row's other cells.
+    [rows, columns], with NaN for a gap."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -143,6 +209,8 @@ class ResponsibilitiesResult(_Result):
     """The likeliest component; -1 if the row is impossible."""
     imputed: Array | None = None
     """With `impute=True`: the rows with their gaps filled."""
+    unknown: list[Array] | None = field(default=None, kw_only=True)
+    """Whether each cell holds a new label, as for `score`."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """Whatever a caller holds (arrays, lists, text, mappings, data frames) in a plain form."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from probserve import _cells
+from probserve._cells import is_missing
 from probserve._errors import Error, invalid
+from probserve.tensors import MAX_AXES
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ def read(field: str, rows: Any) -> Plain:
     if isinstance(rows, Mapping):
         return _read_columns(field, rows.items(), ordered=False)
     if (names := _column_names(rows)) is not None:
-        return _read_columns(field, ((name, rows[name]) for name in names), ordered=True)
+        return _read_columns(field, _frame_columns(rows, names), ordered=True)
     if (names := _cell_names(rows)) and not all(isinstance(cell, str) for cell in rows):
         return _read_columns(field, zip(names, rows, strict=True), ordered=True)
     if isinstance(rows, bytes | bytearray | memoryview | set | frozenset):
@@ -82,7 +85,7 @@ def numbers(field: str, cells: Any, part: str = "", row: int | None = None) -> N
     try:
         array = np.asarray(_unmasked(cells))
         if array.dtype.kind == "O" and not any(isinstance(cell, str) for cell in array.flat):
-            flat = [np.nan if _is_missing(cell) else float(cell) for cell in array.flat]
+            flat = [np.nan if is_missing(cell) else float(cell) for cell in array.flat]
             array = np.reshape(flat, array.shape)
     except (TypeError, ValueError, OverflowError) as cause:
         message = f"{field}{part}: expected numbers in rows of one length ({cause})"
@@ -113,6 +116,15 @@ def _column_names(rows: Any) -> Any:
     # pandas would take a column's name for an attribute, so the type is asked.
     attribute = "column_names" if hasattr(type(rows), "column_names") else "columns"
     return getattr(rows, attribute) if hasattr(type(rows), attribute) else None
+
+
+def _frame_columns(frame: Any, names: Any) -> Iterable[tuple[Any, Any]]:
+    """By place where the library can, since two columns may have one name."""
+    if hasattr(type(frame), "num_columns") and hasattr(type(frame), "column"):
+        return ((name, frame.column(place)) for place, name in enumerate(names))
+    if hasattr(type(frame), "iloc"):
+        return frame.items()  # type: ignore[no-any-return]
+    return ((name, frame[name]) for name in names)
 
 
 def _cell_names(row: Any) -> tuple[str, ...]:
@@ -184,24 +196,42 @@ def _ragged_error(field: str, rows: list[Any]) -> Error:
 
 
 def _read_columns(field: str, columns: Iterable[tuple[Any, Any]], ordered: bool) -> Columns:
-    cells = [(str(name), _read_column(field, name, column)) for name, column in columns]
+    read = _read_or_stand_in if field == "values" else _read_column
+    cells = [
+        (str(name).encode(errors="backslashreplace").decode(), read(field, name, column))
+        for name, column in columns
+    ]
     return Columns(cells, ordered)
+
+
+def _read_or_stand_in(field: str, name: Any, cells: Any) -> NDArray[Any] | Texts:
+    """Only the server knows whether the model reads this column, so nothing in it may fail here."""
+    try:
+        found = _read_column(field, name, cells)
+        if isinstance(found, Texts) or found.ndim <= MAX_AXES:
+            return found
+    except MemoryError:
+        raise
+    except Exception:  # A cell may be any object, and raise anything when it is looked at.
+        pass
+    is_column = isinstance(cells, Sized) and getattr(cells, "ndim", None) != 0
+    return Texts([_cells.UNREADABLE] * (len(cells) if is_column else 1))
 
 
 def _read_column(field: str, name: Any, cells: Any) -> NDArray[Any] | Texts:
     cells = _unmasked(cells)
     if isinstance(cells, list | tuple) and _are_like_arrays(cells):
         return np.array(cells)
-    array = np.atleast_1d(np.asarray(cells, None if hasattr(cells, "dtype") else object))
-    if array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array.flat):
-        return Texts("" if _is_missing(cell) else str(cell) for cell in array)
+    array = _cells.as_array(cells)
+    if _cells.holds_text(array):
+        return Texts(_cells.as_texts(array))
     try:
         found = numbers(field, array, f" column {name!r}")
     except Error:
-        if array.ndim > 1 or any(isinstance(cell, int | float) and cell == cell for cell in array):
+        has_numbers = any(isinstance(cell, int | float) and cell == cell for cell in array)
+        if field != "values" and (array.ndim > 1 or has_numbers):
             raise
-        # Such as dates. The server refuses this stand-in only if the model reads the column.
-        return Texts(f"<{type(cell).__name__}>" for cell in array)
+        return Texts(_cells.as_texts(array))
     return found.view(Flags) if _holds_flags(array) else found
 
 
@@ -216,7 +246,7 @@ def _holds_flags(array: NDArray[Any]) -> bool:
     """Whether its cells are objects, and true or false wherever they are present."""
     if array.dtype.kind != "O":
         return False
-    return all(isinstance(cell, bool | np.bool_) or _is_missing(cell) for cell in array.flat)
+    return all(isinstance(cell, bool | np.bool_) or is_missing(cell) for cell in array.flat)
 
 
 def _read_table_rows(field: str, rows: TableRows) -> TableRows:
@@ -226,8 +256,3 @@ def _read_table_rows(field: str, rows: TableRows) -> TableRows:
     is_dates = getattr(getattr(rows.keys, "dtype", None), "kind", "") == "M"
     keys = np.asarray([] if rows.keys is None else rows.keys, None if is_dates else object)
     return TableRows(rows.table, rows.array, indices.tolist(), [*map(str, np.atleast_1d(keys))])
-
-
-def _is_missing(cell: Any) -> bool:
-    # pandas' NA is known by name, so that pandas need not be imported.
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)

@@ -15,6 +15,7 @@ import { type Rows, writePayload } from "./payloads.js";
 import { writeTensor } from "./tensors.js";
 
 type Flags = ArrayLike<boolean | number>;
+type Unseen = "rare" | "missing" | "error";
 
 export interface ScoreOptions extends CallOptions {
   /** Preceding text, partly known rows or observations: one row per value, or one for all. */
@@ -27,6 +28,10 @@ export interface ScoreOptions extends CallOptions {
   stride?: number;
   /** Categorical policy: flags for the allowed actions, for all rows or for each. */
   mask?: Flags | readonly Flags[];
+  /** Mixture: what a label that the model has not seen does. The model has a default. */
+  unseen?: Unseen;
+  /** Mixture: asks for `expected` and `columnTailProb`. */
+  explain?: boolean;
 }
 
 export interface SampleOptions extends CallOptions {
@@ -56,17 +61,21 @@ export interface SampleOptions extends CallOptions {
   rowOffset?: number;
   /** The number of the first draw, likewise. */
   drawOffset?: number;
+  /** Mixture: what a label that the model has not seen does. The model has a default. */
+  unseen?: Unseen;
 }
 
 export interface ResponsibilitiesOptions extends CallOptions {
   /** Also fills each row's gaps. */
   impute?: boolean;
+  /** Mixture: what a label that the model has not seen does. The model has a default. */
+  unseen?: Unseen;
 }
 
 export function scoreRequest(
   model: string,
   values: Rows,
-  { given, end, mask, topLogprobs, stride, ...rest }: ScoreOptions,
+  { given, end, mask, topLogprobs, stride, unseen, explain, ...rest }: ScoreOptions,
 ): MessageInitShape<typeof ScoreRequestSchema> {
   refuseOthers(rest);
   if (Array.isArray(end) && end.length === 0)
@@ -75,7 +84,7 @@ export function scoreRequest(
     ...conditions(model, given, mask),
     values: writePayload("values", values),
     end: [end ?? []].flat().map((one) => flag("end", one)),
-    ...{ topLogprobs, stride },
+    ...{ topLogprobs, stride, unseen, explain: flag("explain", explain) },
   };
 }
 
@@ -83,12 +92,12 @@ export function sampleRequest(
   model: string,
   options: SampleOptions,
 ): MessageInitShape<typeof SampleRequestSchema> {
-  const { given, mask, seed, n, temperature, greedy, ...forText } = options;
+  const { given, mask, seed, n, temperature, greedy, unseen, ...forText } = options;
   const { maxTokens, topK, topP, topLogprobs, stop, rowOffset, drawOffset, ...rest } = forText;
   refuseOthers(rest);
   return {
     ...conditions(model, given, mask),
-    ...{ seed: exactSeed(seed), n, temperature, greedy: flag("greedy", greedy) },
+    ...{ seed: exactSeed(seed), n, temperature, greedy: flag("greedy", greedy), unseen },
     ...{ maxTokens, topK, topP, topLogprobs, stop: stops(stop), rowOffset, drawOffset },
   };
 }
@@ -96,11 +105,11 @@ export function sampleRequest(
 export function responsibilitiesRequest(
   model: string,
   values: Rows,
-  { impute, ...rest }: ResponsibilitiesOptions,
+  { impute, unseen, ...rest }: ResponsibilitiesOptions,
 ): MessageInitShape<typeof ResponsibilitiesRequestSchema> {
   refuseOthers(rest);
   const rows = writePayload("values", values);
-  return { model, rawResults: true, values: rows, impute: flag("impute", impute) };
+  return { model, rawResults: true, values: rows, impute: flag("impute", impute), unseen };
 }
 
 function conditions(model: string, given: Rows | undefined, mask: unknown) {

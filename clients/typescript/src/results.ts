@@ -22,7 +22,10 @@ interface RowFacts extends Result {
   tokenIds?: number[][];
   /** Language model: the log-probability of each scored token. */
   tokenLogProbs?: number[][];
-  /** Language model: whether each scored token stands for a word that the vocabulary lacks. */
+  /**
+   * Language model: whether each scored token stands for a word that the vocabulary lacks. Mixture
+   * with categories, unless `unseen` is "error": whether each cell holds a new label.
+   */
   unknown?: boolean[][];
   /** Language model: exp(-logProb / tokens); NaN for no tokens. */
   perplexity?: number[];
@@ -51,8 +54,12 @@ interface RowFacts extends Result {
 }
 
 export interface ScoreResult extends RowFacts {
-  /** Mixture: the share of its own draws that score lower; NaN with a gap or a given cell. */
+  /** Mixture: the share of ordinary rows with these gaps and given cells that are less likely. */
   tailProb?: number[];
+  /** With `explain`: what each cell would be imputed as, from the row's other cells. */
+  expected?: number[][];
+  /** With `explain`: how likely a cell at least as extreme is, given the others. NaN for a gap. */
+  columnTailProb?: number[][];
 }
 
 /** There are `n` adjacent entries for each row of `given`. */
@@ -80,6 +87,8 @@ export interface ResponsibilitiesResult extends Result {
   component: number[];
   /** With `impute`: the rows with their gaps filled. */
   imputed?: number[][];
+  /** Whether each cell holds a new label, as for `score`. */
+  unknown?: boolean[][];
 }
 
 /** One token from `streamSample`. The closing one comes too, with `finished` set. */

@@ -1,23 +1,23 @@
 """A file's rows as calls to one version of a model, and a result's rows as printable columns."""
 
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 import probserve
+from probserve_server.cli import mixtures
 from probserve_server.errors import FileError
 from probserve_server.models.base import ColumnShape
-from probserve_server.models.calls import Array
 from probserve_server.readers.files import display_name
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.text import read_lines
+
+if TYPE_CHECKING:
+    from probserve_server.readers.kept import Kept
 
 Numbered = tuple[int, Any]
 """A line number, and that line's text or cells."""
@@ -43,6 +43,7 @@ class Batch:
     """Texts, float64 [rows, columns], or a policy's arguments by name."""
     origins: "dict[str, Batch]" = field(default_factory=dict)
     """By argument: rows of another file that go with these, one each or one for all."""
+    new_labels: mixtures.NewLabels = field(default_factory=dict)
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -62,29 +63,50 @@ class Batch:
             raise FileError(f"{blamed.source}: {message}") from None
 
 
+@dataclass(frozen=True)
+class Source:
+    """A file, and how it is read."""
+
+    path: Path
+    options: ReadOptions
+    accepts_new: bool = False
+    """Whether it may hold labels that the model has not seen."""
+    kept: "Kept | None" = None
+
+
 def read_batches(
-    path: Path,
-    options: ReadOptions,
+    source: Source,
     shape: probserve.RowShape,
     is_given: bool = False,
     most_rows: int = BATCH_ROWS,
 ) -> Iterator[Batch]:
     if shape.form == "text":
-        texts = (row for row in _texts(path, options, shape) if row[1].strip())
-        yield from _grouped(path, texts, most_rows)
+        texts = (row for row in _texts(source, shape) if row[1].strip())
+        yield from _grouped(source.path, texts, most_rows)
         return
-    for lines, rows in _blocks(path, options, shape, is_given):
+    table = _Table(source, shape, is_given)
+    for lines, rows in table.blocks:
         size = max(1, min(most_rows, BATCH_SIZE // rows.shape[1]))
         for part in (slice(start, start + size) for start in range(0, len(rows), size)):
-            yield Batch(display_name(path), lines[part].tolist(), rows[part])
+            yield table.labelled(Batch(display_name(source.path), lines[part].tolist(), rows[part]))
 
 
-def read_pairs(
-    file: Path, given: Path, options: ReadOptions, version: probserve.VersionInfo
-) -> Iterator[Batch]:
+def read_pairs(source: Source, given: Path, version: probserve.VersionInfo) -> Iterator[Batch]:
     """Batches whose origin for `given` is the other file's matching rows, or its only row."""
-    rows = _each_row(file, options, version.values, is_given=False)
-    conditions = _each_row(given, options, version.given, is_given=True)
+    other = replace(source, path=given, kept=None)
+    if version.values.form == "text":  # Text is paired line by line, so a blank line is a row.
+        texts = _texts(source, version.values), _texts(other, version.given)
+        yield from _paired(source.path, given, *texts)
+        return
+    table, conditions = _Table(source, version.values, False), _Table(other, version.given, True)
+    for batch in _paired(source.path, given, table.each_row(), conditions.each_row()):
+        origins = {"given": conditions.labelled(batch.origins["given"])}
+        yield replace(table.labelled(batch), origins=origins)
+
+
+def _paired(
+    file: Path, given: Path, rows: Iterator[Numbered], conditions: Iterator[Numbered]
+) -> Iterator[Batch]:
     head = list(itertools.islice(conditions, 2))
     if len(head) == 1:
         shared = Batch(display_name(given), [head[0][0]], [head[0][1]])
@@ -97,34 +119,37 @@ def read_pairs(
         yield replace(batch, rows=values, origins=origins)
 
 
-def _texts(path: Path, options: ReadOptions, shape: probserve.RowShape) -> Iterator[Numbered]:
-    if options != ReadOptions(options.encoding):
-        raise FileError(f"{display_name(path)} is read as text, so only --encoding applies to it")
-    lines = read_lines(path, options.encoding)
+def _texts(source: Source, shape: probserve.RowShape) -> Iterator[Numbered]:
+    name, encoding = display_name(source.path), source.options.encoding
+    if source.options != ReadOptions(encoding):
+        raise FileError(f"{name} is read as text, so only --encoding applies to it")
+    if source.kept:
+        raise FileError(f"{name} is read as text, so it has no columns for --keep")
+    lines = read_lines(source.path, encoding)
     return enumerate(lines if shape.subwords else map(str.strip, lines), 1)
 
 
-def _blocks(
-    path: Path, options: ReadOptions, shape: probserve.RowShape, is_given: bool
-) -> Iterator[tuple[Array, Array]]:
-    # Arrow is imported only here, since a server has no use for the memory that it takes.
-    from probserve_server.readers.rows import read_rows
+class _Table:
+    """A file of rows of numbers."""
 
-    columns = [
-        ColumnShape(**vars(column)) if column else ColumnShape()
-        for column in shape.columns or [None] * shape.width
-    ]
-    return read_rows(path, columns, options, is_given)
+    def __init__(self, source: Source, shape: probserve.RowShape, is_given: bool) -> None:
+        # Arrow is imported only here, since a server has no use for the memory that it takes.
+        from probserve_server.readers.rows import NewLabels, read_rows
 
+        columns = [
+            ColumnShape(**vars(column)) if column else ColumnShape()
+            for column in shape.columns or [None] * shape.width
+        ]
+        self._new = new = NewLabels() if source.accepts_new else None
+        self.blocks = read_rows(source.path, columns, source.options, is_given, source.kept, new)
 
-def _each_row(
-    path: Path, options: ReadOptions, shape: probserve.RowShape, is_given: bool
-) -> Iterator[Numbered]:
-    if shape.form == "text":  # Text is paired line by line, so here a blank line is a row.
-        yield from _texts(path, options, shape)
-        return
-    for lines, rows in _blocks(path, options, shape, is_given):
-        yield from zip(lines.tolist(), rows, strict=True)
+    def each_row(self) -> Iterator[Numbered]:
+        for lines, rows in self.blocks:
+            yield from zip(lines.tolist(), rows, strict=True)
+
+    def labelled(self, batch: Batch) -> Batch:
+        """With the text of its new labels."""
+        return replace(batch, new_labels=self._new.take(batch.lines)) if self._new else batch
 
 
 def _pairs(
@@ -156,17 +181,3 @@ def _grouped(
     if not batch.rows:
         raise FileError(f"{batch.source} has no rows")
     yield batch
-
-
-def row_columns(stem: str, shape: probserve.RowShape, values: Any) -> dict[str, Any]:
-    """Rows of `shape` as named columns, with categories as their labels or codes."""
-    if isinstance(values, list) or values.ndim == 1:
-        return {stem: values}
-    columns: dict[str, Any] = {}
-    for index, cells in enumerate(np.transpose(values)):
-        column = shape.columns[index] if shape.columns else probserve.ColumnShape("", 0, ())
-        if column.categories:
-            names = column.labels or range(column.categories)
-            cells = ["" if math.isnan(code) else names[int(code)] for code in cells]
-        columns[column.name or f"{stem}_{index}"] = cells
-    return columns

@@ -35,6 +35,10 @@ def say(line: str = "") -> None:
     click.echo(escaped(line))
 
 
+class Numeral(str):
+    """A number as a file spelled it. Its sign does not make it a formula."""
+
+
 class Records:
     """Prints batches of records as they come. Every batch has the same columns."""
 
@@ -51,6 +55,16 @@ class Records:
         with progress(label, total, not sys.stdout.isatty(), QUICK_SECONDS) as self._show:
             yield
 
+    @property
+    def is_table(self) -> bool:
+        """Whether a person reads them, rather than a program."""
+        return self._format == "table"
+
+    def count(self, records: int) -> None:
+        """Adds to the progress, which `write` does by itself."""
+        self._count += records
+        self._show(self._count, f"{self._count:,} rows")
+
     def write(self, columns: Mapping[str, Any], later: Container[str] = ()) -> None:
         """Each column is an array or a list, with one entry per record. None leaves one out.
 
@@ -64,24 +78,19 @@ class Records:
         rows = list(zip(*lists, strict=True))
         header = [] if self._started else [tuple(present)]
         self._started = True
-        self._count += len(rows)
-        self._show(self._count, f"{self._count:,} rows")
+        self.count(len(rows))
         if self._format == "jsonl":
             for row in rows:
                 print(_json_line(dict(zip(present, map(_json_cell, row), strict=True))))
         elif self._format == "csv":
             csv.writer(sys.stdout, lineterminator="\n").writerows([*map(_csv_cells, header), *rows])
         elif rows:
-            self._write_table(header + rows, numeric=[not isinstance(c, str) for c in rows[0]])
+            self._write_table(
+                header + rows, numeric=[not isinstance(c, str | None) for c in rows[0]]
+            )
 
     def _write_table(self, rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
-        shown = [
-            [
-                f"{c:.6g}" if isinstance(c, float) else escaped(str(c)).replace("\t", " ")
-                for c in row
-            ]
-            for row in rows
-        ]
+        shown = [[*map(_table_cell, row)] for row in rows]
         self._widths = self._widths or [
             max(map(len, column)) for column in zip(*shown, strict=True)
         ]
@@ -92,6 +101,12 @@ class Records:
                     c.rjust(width) if right else c.ljust(width) for c, width, right in cells
                 ).rstrip()
             )
+
+
+def _table_cell(cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.6g}"
+    return "" if cell is None else escaped(str(cell)).replace("\t", " ")
 
 
 def _json_line(record: Mapping[str, Any]) -> str:
@@ -109,4 +124,4 @@ def _csv_cells(cells: Sequence[Any]) -> Sequence[Any]:
 
 
 def _csv_text(text: str) -> str:
-    return "'" * bool(_FORMULA.match(text)) + escaped(text)
+    return "'" * bool(_FORMULA.match(text) and type(text) is not Numeral) + escaped(text)

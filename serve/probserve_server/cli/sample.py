@@ -4,19 +4,24 @@ import itertools
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import probserve
-from probserve_server.cli.batches import Batch, read_batches, row_columns, served_version
+from probserve_server.cli.batches import Batch, Source, read_batches, served_version
 from probserve_server.cli.connection import with_client
+from probserve_server.cli.keeping import keep_option, with_kept
+from probserve_server.cli.mixtures import accepts_new, row_columns, unseen_option
 from probserve_server.cli.output import Records, format_option
 from probserve_server.cli.parameters import PATH, read_options
 from probserve_server.cli.policies import check_policy_options, policy_columns, policy_options
 from probserve_server.cli.steps import StepFiles, one_by_one, read_calls
 from probserve_server.cli.tokens import stop_option, token_columns, top_logprobs_option
 from probserve_server.readers.options import ReadOptions
+
+if TYPE_CHECKING:
+    from probserve_server.readers.kept import Kept
 
 _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 
@@ -38,7 +43,9 @@ _CALL_SIZE = 16_384  # Tokens, or rows of up to 128 numbers.
 )
 @stop_option
 @top_logprobs_option
+@unseen_option
 @policy_options
+@keep_option
 @read_options
 @format_option
 @with_client
@@ -52,6 +59,7 @@ def sample(
     mask: Path | None,
     trajectory: bool,
     with_state: bool,
+    kept: "Kept | None",
     reading: ReadOptions,
     format_name: str | None,
     **options: Any,
@@ -63,25 +71,31 @@ def sample(
     """
     model, version = served_version(client, model)
     check_policy_options(version, mask, trajectory, with_state)
+    if kept and file is None:
+        raise click.UsageError("--keep copies the columns of FILE, and there is none")
+    takes_new = accepts_new(version, options["unseen"])
     if options["seed"] is None:
         options["seed"] = secrets.randbits(53)
         click.echo(f"seed {options['seed']}", err=True)
     draws = max(1, _CALL_SIZE // _draw_size(version, options["max_tokens"], top_logprobs))
-    files = StepFiles(None, file, mask, trajectory)
-    calls = _calls(version, files, reading, prompt, most_rows=max(1, draws // n))
+    files = StepFiles(None, file, mask, trajectory, kept)
+    calls = _calls(version, files, reading, takes_new, prompt, most_rows=max(1, draws // n))
     records, done, state = Records(format_name), 0, None
     with records.counting("Drawing", n if file is None and top_logprobs is None else None):
         for batch, arguments in calls:
             if not arguments.pop("episode_start", True):
                 arguments["state"] = state
+            copied = kept.take(len(batch.lines)) if kept else {}
             for first in range(0, n, draws):
                 options |= {"n": min(draws, n - first), "row_offset": done, "draw_offset": first}
                 with batch.naming_lines():
                     result = client.sample(model, **arguments, top_logprobs=top_logprobs, **options)
                 if top_logprobs is None:
+                    columns = _columns(version, batch, result, options["n"], options["stop"])
                     records.write(
-                        _columns(version, result, options["stop"])
-                        | policy_columns(result, with_state),
+                        with_kept(
+                            copied, columns | policy_columns(result, with_state), options["n"]
+                        ),
                         later=["stopped"] if options["stop"] else [],
                     )
                 else:
@@ -103,6 +117,7 @@ def _calls(
     version: probserve.VersionInfo,
     files: StepFiles,
     reading: ReadOptions,
+    takes_new: bool,
     prompt: str | None,
     most_rows: int,
 ) -> Iterator[tuple[Batch, dict[str, Any]]]:
@@ -121,12 +136,17 @@ def _calls(
             steps = one_by_one(batch) if "episode_start" in batch.rows else [batch]
             yield from ((step, step.rows) for step in steps)
     else:
-        for batch in read_batches(files.given, reading, version.given, True, most_rows):
+        source = Source(files.given, reading, takes_new, files.kept)
+        for batch in read_batches(source, version.given, True, most_rows):
             yield batch, {"given": batch.rows}
 
 
 def _columns(
-    version: probserve.VersionInfo, result: probserve.SampleResult, stop: list[str] | None
+    version: probserve.VersionInfo,
+    batch: Batch,
+    result: probserve.SampleResult,
+    draws: int,
+    stop: list[str] | None,
 ) -> dict[str, Any]:
     columns = {
         "log_prob": result.log_prob,
@@ -138,7 +158,7 @@ def _columns(
     if isinstance(result.values, list):
         return columns | {"stopped": result.stopped if stop else None, "text": result.values}
     if result.actions is None:
-        drawn = row_columns("value", version.values, result.values)
+        drawn = row_columns("value", version.values, result.values, batch.new_labels, draws)
         # A model's column may be named like a result, and neither may be lost.
         return {f"value_{n}" if n in columns else n: cells for n, cells in drawn.items()} | columns
     drawn = row_columns("action", version.values, result.actions)

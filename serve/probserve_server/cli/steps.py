@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -20,6 +20,9 @@ from probserve_server.readers.files import STDIN, display_name
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.steps.fields import Field, Steps, Wanted
 
+if TYPE_CHECKING:
+    from probserve_server.readers.kept import Kept
+
 _log = logging.getLogger(__name__)
 _STARTS = Field("episode_start", RowShape("flags", 1))
 
@@ -33,6 +36,8 @@ class StepFiles:
     """None if the observations are in the file of `values`."""
     mask: Path | None
     is_trajectory: bool
+    kept: "Kept | None" = None
+    """The columns to copy from the file that leads."""
 
 
 def read_calls(
@@ -42,7 +47,8 @@ def read_calls(
     most_rows: int = BATCH_ROWS,
 ) -> Iterator[Batch]:
     """Batches whose `rows` are a call's arguments by name. With `episode_start`, all have it."""
-    lead, *others = (_File(*source, reading) for source in _sources(version, files))
+    first, *rest = _sources(version, files)
+    lead, others = _File(*first, reading, files.kept), [_File(*source, reading) for source in rest]
     rows = (version.values, version.given, *version.given.parts)
     width = sum(row.width // (8 if row.form == "image" else 1) for row in rows)
     size = max(1, min(most_rows, BATCH_SIZE // (width + version.state_width)))
@@ -77,12 +83,14 @@ def _row(cells: Any, row: int) -> Any:
 class _File:
     """A file's steps, as many at a time as are asked for."""
 
-    def __init__(self, path: Path, wanted: Wanted, reading: ReadOptions) -> None:
+    def __init__(
+        self, path: Path, wanted: Wanted, reading: ReadOptions, kept: "Kept | None" = None
+    ) -> None:
         # Arrow is imported only here, since a server has no use for the memory that it takes.
         from probserve_server.readers.steps.reading import read_steps
 
         self.name = display_name(path)
-        self._blocks = read_steps(path, wanted, reading)
+        self._blocks = read_steps(path, wanted, reading, kept)
         self._left = next(self._blocks)
         self._has_one_row = not self._has(2)
         self.fields = list(self._left.cells)

@@ -25,11 +25,12 @@ MAX_CALLS = 1024
 _MAX_CALL_BYTES = 8 << 10
 
 _ROW_OPTIONS = ("mask", "state")
+_SHARED_OPTIONS = ("temperature", "greedy", "impute", "unseen", "explain")
 # With any other option, a call's row of input is not simply its row of output.
 _OPTIONS = {
-    SCORE: frozenset(_ROW_OPTIONS),
-    SAMPLE: frozenset({"seed", "temperature", "greedy", *_ROW_OPTIONS}),
-    RESPONSIBILITIES: frozenset({"impute"}),
+    SCORE: frozenset({"unseen", "explain", *_ROW_OPTIONS}),
+    SAMPLE: frozenset({"seed", "temperature", "greedy", "unseen", *_ROW_OPTIONS}),
+    RESPONSIBILITIES: frozenset({"impute", "unseen"}),
 }
 
 
@@ -50,7 +51,7 @@ def group_key(call: Call, shaped: Container[str]) -> Hashable | None:
         return call.model, call.method, values, given
     if not _OPTIONS[call.method].issuperset(options):
         return None
-    shared = (options.get("temperature"), options.get("greedy"), options.get("impute"))
+    shared = tuple(map(options.get, _SHARED_OPTIONS))
     by_row = [name in options and _row_form(options[name]) for name in _ROW_OPTIONS]
     return None if None in by_row else (call.model, call.method, values, given, shared, *by_row)
 

@@ -38,7 +38,9 @@ def as_fields(outputs: Outputs, copy: bool = True) -> Fields:
     fields = dict(outputs)
     for name, value in outputs.items():
         form = type(value)
-        if form is np.ndarray:
+        if form is np.ndarray and name == "unknown":
+            fields[name] = list(value.copy())
+        elif form is np.ndarray:
             fields[name] = _as_received(value, copy)
         elif form is list:
             fields[name] = [list(r) if type(r) is Texts else _as_received(r, True) for r in value]

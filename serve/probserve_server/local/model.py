@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Generator
-from typing import NoReturn, Self, Unpack
+from typing import NoReturn, Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from probserve import (
 from probserve._decoding import Fields, build
 from probserve._descriptions import read_model
 from probserve._encoding import Arguments, SampleOptions, ScoreOptions, read_arguments
+from probserve._legend import Legend
 from probserve._retry import checked_timeout
 from probserve._rows import Rows
 from probserve._slicing import Piece, Slicer
@@ -32,6 +33,8 @@ from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Outpu
 from probserve_server.progress import QUICK_SECONDS, progress
 from probserve_server.repository.catalog import Catalog
 from probserve_server.transport.codecs import descriptions
+
+R = TypeVar("R")
 
 # A larger call goes in pieces, so that the memory for working does not grow with it.
 _PIECE_ROWS = 1 << 14  # Or tokens.
@@ -65,6 +68,7 @@ class LocalModel:
         shapes = (self.info.values, self.info.given, *self.info.given.parts)
         width = self.info.state_width + sum(shape.width for shape in shapes)
         self._piece_cost = max(1, min(_PIECE_ROWS, _PIECE_CELLS // max(1, width)))
+        self._legend = Legend(self.info.values.columns) if self.info.values.columns else None
         self._stepper = Stepper(catalog, servable)
         self._shows_progress = shows_progress
         self._free = free
@@ -79,7 +83,7 @@ class LocalModel:
     ) -> ScoreResult:
         """log p(values | given). `given` has one row per value, or one row for all."""
         arguments = read_arguments(SCORE, values, given, options)
-        return build(ScoreResult, self._call(SCORE, arguments, timeout))
+        return self._result(ScoreResult, SCORE, arguments, timeout)
 
     def sample(
         self,
@@ -90,15 +94,20 @@ class LocalModel:
     ) -> SampleResult:
         """Draws `n` values for each row of `given`."""
         arguments = read_arguments(SAMPLE, None, given, options)
-        return build(SampleResult, self._call(SAMPLE, arguments, timeout))
+        return self._result(SampleResult, SAMPLE, arguments, timeout)
 
     def responsibilities(
-        self, values: Rows, *, impute: bool = False, timeout: float | None = None
+        self,
+        values: Rows,
+        *,
+        impute: bool = False,
+        unseen: str | None = None,
+        timeout: float | None = None,
     ) -> ResponsibilitiesResult:
         """p(component | row) under a mixture. `impute` also fills each row's gaps."""
-        options = {} if impute is False else {"impute": impute}
+        options = {} if impute is False and unseen is None else {"impute": impute, "unseen": unseen}
         arguments = read_arguments(RESPONSIBILITIES, values, None, options)
-        return build(ResponsibilitiesResult, self._call(RESPONSIBILITIES, arguments, timeout))
+        return self._result(ResponsibilitiesResult, RESPONSIBILITIES, arguments, timeout)
 
     def stream_sample(
         self,
@@ -135,6 +144,15 @@ class LocalModel:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a loaded model cannot be pickled or copied; call `load` in each process")
+
+    def _result(
+        self, result: type[R], method: str, arguments: Arguments, timeout: float | None
+    ) -> R:
+        found, legend = self._call(method, arguments, timeout), self._legend
+        if legend is not None and "unknown" in found:
+            rows = arguments.get("given" if method == SAMPLE else "values")
+            legend = legend.with_new_labels(found, lambda: rows)
+        return build(result, found, legend)
 
     def _call(self, method: str, arguments: Arguments, timeout: float | None) -> Fields:
         deadline = _deadline(timeout)

@@ -16,7 +16,8 @@ from probserve_server.models.calls import Array
 CLOCK = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d{1,6})\d*)?)?)?(?:[ \x{202f}]?(?P<half>[ap])\.?m\.?)?"
-    r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
+    r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d)"
+    r"(?::(?P<zone_second>\d\d))?)?)?)?"
 )
 """What may follow a date."""
 EXPECTED = "expected a time such as 2024-03-14 or 2024-03-14T16:11:05, or seconds since 1970"
@@ -132,7 +133,9 @@ def _time_of_day(parts: Any) -> Array:
 def _offsets(parts: Any) -> Array:
     hours, minutes = whole(parts, "zone_hour"), whole(parts, "zone_minute")
     require((hours < 24) & (minutes < 60), "no zone has such an offset")
-    ahead = (hours * 3600 + minutes * 60) * np.where(_has(parts, "sign", "-"), -1, 1)
+    ahead = (hours * 3600 + minutes * 60 + whole(parts, "zone_second")) * np.where(
+        _has(parts, "sign", "-"), -1, 1
+    )
     return np.where(_has(parts, "zone", "."), ahead, np.nan)
 
 

@@ -10,6 +10,7 @@ from probserve_server.readers import typed
 from probserve_server.readers.delimited import delimited_sheet
 from probserve_server.readers.files import display_name, open_binary, starts_with
 from probserve_server.readers.json_tables import is_json, json_sheet
+from probserve_server.readers.kept import Kept
 from probserve_server.readers.options import ReadOptions
 from probserve_server.readers.sheet import Sheet
 from probserve_server.readers.text import Text
@@ -22,18 +23,23 @@ _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @contextmanager
 def open_sheet(
-    path: Path, options: ReadOptions, model: Sequence[ColumnShape] = ()
+    path: Path, options: ReadOptions, model: Sequence[ColumnShape] = (), kept: Kept | None = None
 ) -> Iterator[Sheet]:
     """`model` is the columns that the table should have, if they are known."""
     if path.is_dir():
-        yield typed.folder_sheet(path).with_missing(options.missing)
+        yield finished(typed.folder_sheet(path), options, kept)
         return
     with open_binary(path) as file:
         if is_binary(file):
             sheet = binary_sheet(file, display_name(path), options, model)
         else:
             sheet = text_sheet(Text(file, display_name(path), options.encoding), options, model)
-        yield sheet.with_missing(options.missing)
+        yield finished(sheet, options, kept)
+
+
+def finished(sheet: Sheet, options: ReadOptions, kept: Kept | None) -> Sheet:
+    """`kept` sees its cells before any is taken for a gap."""
+    return (kept.of_sheet(sheet) if kept else sheet).with_missing(options.missing)
 
 
 def is_binary(file: BinaryIO) -> bool:

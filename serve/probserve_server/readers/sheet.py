@@ -48,6 +48,8 @@ class Sheet:
     reads, and later chunks may then have float64 there, which is quicker than text."""
     categories: set[int] = field(default_factory=set)
     """The places that a typed file stores as dictionaries, as it does pandas' categories."""
+    kept: set[int] = field(default_factory=set)
+    """The places that are copied to the output, and so need not be a model's."""
 
     @property
     def names(self) -> list[str]:

@@ -50,6 +50,7 @@ class TimeReader:
     """Reads one column, chunk after chunk, and holds it to one order of day and month."""
 
     def __init__(self) -> None:
+        self._has_doubt = False
         self._is_day_first: bool | None = None
 
     def read(self, cells: Cells, zoned: bool | None = None) -> tuple[Array, bool]:
@@ -62,6 +63,18 @@ class TimeReader:
             return self._spelled(_trimmed(arrow.as_text(cells)), zoned)
         except times.BadTime as bad:
             raise BadCell(bad.row, str(bad)) from None
+
+    def is_in_doubt(self, cells: Cells) -> bool:
+        """Looks ahead: whether the cells so far need later ones to tell days from months."""
+        if self._is_day_first is not None or not arrow.is_text(cells):
+            return False
+        dates = cells.filter(pc.match_substring_regex(cells, rf"^\s*{_EITHER_WAY}"))
+        parts = times.extract(_trimmed(dates), _EITHER_WAY)
+        try:
+            self._date(parts, _EITHER_WAY)
+        except times.BadTime:
+            self._has_doubt = True
+        return self._has_doubt and self._is_day_first is None
 
     def _spelled(self, cells: Cells, zoned: bool | None) -> tuple[Array, bool]:
         seconds = np.full(len(cells), np.nan)

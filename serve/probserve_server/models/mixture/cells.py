@@ -15,6 +15,8 @@ from probserve_server.models.mixture.spec import MixtureSpec
 
 _FLAGS: dict[Any, bool] = {0: False, 1: True}
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+# What the client and the JSON codec send in place of a cell that is no number, label or time.
+_STAND_IN = re.compile("<(a list|an object|list|mapping|duration|bytes|object)>")
 _HINT = "the option unseen can allow a new label"
 
 
@@ -126,7 +128,9 @@ def _coded(field: str, column: ColumnShape, cells: Array | Texts, accepts_new: b
             is_number = not isinstance(cell, str | bool)
             label = _spelling(cells[row] if is_number else cell, column)
             code = column.code(label) if column.labels else _spelled_number(label)
-            is_label = bool(column.labels) and not (is_number and math.isinf(cell))
+            is_label = bool(column.labels) and not (
+                math.isinf(float(cell)) if is_number else _STAND_IN.fullmatch(label)
+            )
             if code is None and not (is_label and accepts_new):
                 why = column.expected + f" ({_HINT})" * is_label
                 raise _refusal(field, row, column, cell, why)

@@ -9,27 +9,28 @@ import numpy as np
 from probserve_server.errors import FileError
 from probserve_server.models.calls import Array
 from probserve_server.readers.json_tables import has_a_row_a_line, json_lines
+from probserve_server.readers.kept import Kept
 from probserve_server.readers.steps.fields import Field, Steps, Wanted, whole
 from probserve_server.readers.text import Text, parse_json
 
 _BLOCK_CELLS = 1 << 18
 
 
-def json_steps(text: Text, wanted: Wanted) -> Iterator[Steps] | None:
+def json_steps(text: Text, wanted: Wanted, kept: Kept | None) -> Iterator[Steps] | None:
     """None if it is a table."""
     if has_a_row_a_line(text):
         if not _is_nested(next(json_lines(text))[1], wanted):
             return None
-        return _blocks(json_lines(text), wanted, f"{text.name}: line")
+        return _blocks(json_lines(text), wanted, f"{text.name}: line", kept)
     text.rewind()
     document = parse_json(text.read(-1), text.name)
     if type(document) is dict:
-        return _by_column(document, wanted, text.name)
+        return _by_column(document, wanted, text.name, kept)
     if type(document) is not list or not document or not _is_nested(document[0], wanted):
         return None
     if wanted.lone and type(document[0]) is list:  # It may be a single step.
         return iter([whole({wanted.lone: _array(document, wanted.lone, text.name)}, text.name)])
-    return _blocks(enumerate(document, 1), wanted, f"{text.name}: row")
+    return _blocks(enumerate(document, 1), wanted, f"{text.name}: row", kept)
 
 
 def _is_nested(row: Any, wanted: Wanted) -> bool:
@@ -38,7 +39,9 @@ def _is_nested(row: Any, wanted: Wanted) -> bool:
     return type(row) is list and bool(wanted.lone and wanted.lone.row.shape)
 
 
-def _by_column(document: dict[str, Any], wanted: Wanted, name: str) -> Iterator[Steps] | None:
+def _by_column(
+    document: dict[str, Any], wanted: Wanted, name: str, kept: Kept | None
+) -> Iterator[Steps] | None:
     """Each member has one step or all of them."""
     found = wanted.pick(document)
     # A list of objects is a table's rows, whatever its name.
@@ -47,10 +50,16 @@ def _by_column(document: dict[str, Any], wanted: Wanted, name: str) -> Iterator[
     if not ((lists and is_complete) or any(field.row.name for field in lists)):
         return None
     found = wanted.require(document, name)
-    return iter([whole({field: _array(found[field], field, name) for field in found}, name)])
+    steps = whole({field: _array(found[field], field, name) for field in found}, name)
+    if kept:
+        kept.add_columns(document, len(steps.lines), name)
+    return iter([steps])
 
 
-def _blocks(rows: Iterator[tuple[int, Any]], wanted: Wanted, where: str) -> Iterator[Steps]:
+def _blocks(
+    rows: Iterator[tuple[int, Any]], wanted: Wanted, where: str, kept: Kept | None
+) -> Iterator[Steps]:
+    rows = kept.of_records(rows, where) if kept else rows
     steps = ((number, _step(row, wanted, f"{where} {number}")) for number, row in rows)
     size = max(1, _BLOCK_CELLS // sum(field.row.width for field in wanted.required))
     fields: list[Field] = []

@@ -1,5 +1,6 @@
 """Requests into calls, and results into responses. Fields map to options and results by name."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ def read_call(method: str, request: Any, limits: Limits) -> tuple[Call, bool]:
             value = reader.rows(value)
             if field.type == field.TYPE_STRING:
                 reader.size += text_bytes(value)
+        elif form is str and name != "model":
+            reader.size += len(value)
         options[name] = value
     raw = options.pop("raw_results", False) or reader.saw_bytes
     model, values, given = (
@@ -49,7 +52,9 @@ def read_call(method: str, request: Any, limits: Limits) -> tuple[Call, bool]:
 def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:
     for name, value in outputs.items():
         form = type(value)
-        if form is np.ndarray:
+        if form is np.ndarray and name == "unknown":
+            _write_flag_rows(response, value, raw)
+        elif form is np.ndarray:
             field = getattr(response, name)
             tensors.write(field.tensor if name == "values" else field, value, raw)
         elif form is Texts:
@@ -63,6 +68,23 @@ def write_outputs(response: Any, outputs: Outputs, raw: bool) -> None:
                     tensors.write(add(), row, raw)
         else:
             setattr(response, name, value)
+
+
+def _write_flag_rows(response: Any, flags: Array, raw: bool) -> None:
+    """bool [rows, columns] as a tensor a row. They differ only in their last bytes, the cells."""
+    head = _before_flags(response.__class__, flags.shape[1], raw)
+    cells = np.ascontiguousarray(flags, bool if raw else "<f8").view(np.uint8)
+    entries = np.empty((len(cells), len(head) + cells.shape[1]), np.uint8)
+    entries[:, : len(head)], entries[:, len(head) :] = head, cells
+    response.MergeFromString(entries.tobytes())
+
+
+@lru_cache(256)
+def _before_flags(response_type: Any, columns: int, raw: bool) -> Array:
+    """The bytes of one entry of `unknown`, up to its cells."""
+    response = response_type()
+    tensors.write(response.unknown.add(), np.zeros(columns, bool), raw)
+    return np.frombuffer(response.SerializeToString()[: -columns * (1 if raw else 8)], np.uint8)
 
 
 class _Reader:

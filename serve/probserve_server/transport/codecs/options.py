@@ -58,7 +58,8 @@ def is_flags(option: str) -> bool:
 
 def is_texts(option: str) -> bool:
     """Whether it is a list of strings, which holds for every row."""
-    return option in _FIELDS and _FIELDS[option].type == FieldDescriptor.TYPE_STRING
+    field = _FIELDS.get(option)
+    return field is not None and field.is_repeated and field.type == field.TYPE_STRING
 
 
 def text_bytes(texts: list[str]) -> int:
@@ -114,6 +115,10 @@ def _scalar(field: Any, value: Any, as_text: bool) -> Any:
         expected = "true or false"
         if form is bool or (is_text and value in ("true", "false")):
             return value in (True, "true")
+    elif field.type == field.TYPE_STRING:
+        expected = "one word, as a string"
+        if form is str and len(value) <= TEXT_BYTES:  # So it adds nothing to the call's size.
+            return value
     elif field.type in _RANGES:
         least, most = _RANGES[field.type]
         is_whole = form is float and value.is_integer() and abs(value) < _EXACT_INTEGERS

@@ -11,6 +11,7 @@ from probserve_server.transport.codecs.json import calls, parsing, writing
 from probserve_server.transport.codecs.open_inference import rest
 from probserve_server.transport.codecs.open_inference.codec import reference
 from probserve_server.transport.http.body import in_turns, read_body, read_object
+from probserve_server.transport.http.columns import ColumnNames
 from probserve_server.transport.http.exchange import Exchange, event
 from probserve_server.transport.http.submitting import HttpCall, StreamingCall
 
@@ -50,11 +51,14 @@ async def plain(method: str, exchange: Exchange, model: str) -> web.StreamRespon
     as_sent = _with_seed_as_text if type(members.get("seed")) is str else _unchanged
     request = _EventStream(exchange, call, as_sent) if call.stream else HttpCall(exchange, call)
     del members, call
+    columns = ColumnNames(engine.catalog, model)
     with request:
         if isinstance(request, _EventStream):
             return await request.send_events()
         outputs = await request.outputs()
-    return await exchange.send(as_sent(calls.write_outputs(outputs)))
+    return await exchange.send(
+        as_sent(calls.write_outputs(outputs, columns.of(outputs["version"])))
+    )
 
 
 async def infer(exchange: Exchange, model: str, version: str = "") -> web.StreamResponse:

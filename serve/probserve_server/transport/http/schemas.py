@@ -101,7 +101,8 @@ def _request(message: Any) -> Schema:
 def _results(message: Any) -> Schema:
     properties = {f.name: ref("Result") if f.message_type else _field(f) for f in message.fields}
     properties |= {name: _list(row) for name, row in _result_rows().items() if name in properties}
-    return _object(properties, "version", "log_prob")
+    columns = _list(_STRING) | {"description": "The names of a mixture's columns, if it has any."}
+    return _object(properties | {"columns": columns}, "version", "log_prob")
 
 
 def _result_rows() -> dict[str, Schema]:

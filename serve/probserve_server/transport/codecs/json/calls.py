@@ -32,7 +32,10 @@ def read_call(model: str, method: str, body: dict[str, Any], limits: Limits) -> 
     return call
 
 
-def write_outputs(outputs: Outputs) -> Outputs:
+def write_outputs(outputs: Outputs, columns: list[str]) -> Outputs:
+    """`columns` is the names of the model's, if it has any."""
+    if columns:
+        return outputs | {"columns": columns}
     if "top_tokens" not in outputs:
         return outputs
     return outputs | {"top_tokens": nested_top_tokens(outputs)}

@@ -7,6 +7,7 @@ building anything.
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +32,9 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _STRING_OR_NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_NOT_TEXT = b'"<bytes>"'
 _SPELLINGS = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
 
 FORMS = {
@@ -76,11 +80,37 @@ def parse_object(text: Text, bare_nan: bool = False) -> dict[str, Any]:
     try:
         document = orjson.loads(text) if text else {}
     except orjson.JSONDecodeError as error:
+        if (mended := _with_surrogates_in_columns(text)) is not None:
+            return mended
         hint = ". A missing cell is null" * error.doc.startswith(_NOT_FINITE, error.pos)
         raise InvalidInput(f"the request is not valid JSON: {error}{hint}") from None
     if type(document) is not dict:
         raise InvalidInput(f"the request is {shown(document)}; expected a JSON object")
     return document
+
+
+def _with_surrogates_in_columns(text: Text) -> dict[str, Any] | None:
+    """The document, if its only fault is lone surrogates in `values` by column name.
+
+    Each such string becomes a stand-in, which is refused only if the model reads its column.
+    """
+    if not _SURROGATE.search(text):
+        return None
+    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        document = orjson.loads(_STRING.sub(_without_surrogates, bytes(text)))
+        rows = document.get("values") if type(document) is dict else None
+        if type(rows[0] if type(rows) is list and rows else rows) is dict:
+            return None if _NOT_TEXT in orjson.dumps(document | {"values": None}) else document
+    return None
+
+
+def _without_surrogates(string: re.Match[bytes]) -> bytes:
+    try:
+        if _SURROGATE.search(string[0]):
+            orjson.loads(string[0])
+    except orjson.JSONDecodeError:
+        return _NOT_TEXT
+    return string[0]
 
 
 def member(document: dict[str, Any], name: str, form: type[T], default: T | None = None) -> T:

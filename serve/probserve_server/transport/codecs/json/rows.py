@@ -26,7 +26,7 @@ def read_rows(field: str, rows: Any, limits: Limits) -> Payload:
     """One row may come without a list around it. An object's members may be whole columns."""
     if type(rows) is dict:
         columns = {name: c if type(c) is list else [c] for name, c in rows.items()}
-        return _read_columns(field, columns)
+        return _read_columns(columns)
     if type(rows) is not list:
         rows = [rows]
     forms = set(map(type, rows))
@@ -38,7 +38,7 @@ def read_rows(field: str, rows: Any, limits: Limits) -> Payload:
     if forms == {str}:
         return Texts(rows)
     if forms == {dict}:
-        return _read_objects(field, rows, limits)
+        return _read_objects(rows, limits)
     raise _unlike_rows(field, rows)
 
 
@@ -90,28 +90,26 @@ def _read_ragged(field: str, rows: list[list[Any]], limits: Limits) -> TokenIds:
     raise InvalidField(field, f"{problem}; only rows of token ids may differ in length", odd)
 
 
-def _read_objects(field: str, rows: list[dict[str, Any]], limits: Limits) -> Columns:
+def _read_objects(rows: list[dict[str, Any]], limits: Limits) -> Columns:
     """A row that lacks a name which others have is missing that cell."""
     names = dict.fromkeys(chain.from_iterable(rows))
     limits.check_decoding(VALUE_BYTES * len(names) * len(rows))
-    return _read_columns(field, {name: [row.get(name) for row in rows] for name in names})
+    return _read_columns({name: [row.get(name) for row in rows] for name in names})
 
 
-def _read_columns(field: str, columns: dict[str, list[Any]]) -> Columns:
-    cells = [(name, _read_column(field, name, column)) for name, column in columns.items()]
+def _read_columns(columns: dict[str, list[Any]]) -> Columns:
+    cells = [(name, _read_column(column)) for name, column in columns.items()]
     return Columns(cells, ordered=False)
 
 
-def _read_column(field: str, name: str, cells: list[Any]) -> Array | Texts:
+def _read_column(cells: list[Any]) -> Array | Texts:
     forms = set(map(type, cells))
     if forms == {list} and (nested := unnest(cells))[2] <= _NUMERIC:
         return _tensor(*nested)
-    if not forms <= _SCALAR:
-        if forms <= {list, dict, NoneType}:  # Refused later, and only if the model reads them.
-            return Texts("" if cell is None else f"<{shown(cell)}>" for cell in cells)
-        row = next(row for row, cell in enumerate(cells) if type(cell) not in _SCALAR)
-        problem = f"row {row}, column {name[:130]!r} is {shown(cells[row])}"
-        raise InvalidField(field, f"{problem}; expected a number, a label or null", row)
+    if not forms <= _SCALAR:  # These stand-ins are refused later, and only if the model reads them.
+        return _labels(
+            [f"<{shown(cell)}>" if type(cell) in (list, dict) else cell for cell in cells]
+        )
     if forms == {bool, NoneType}:
         return _numbers(cells, forms).view(Flags)
     if str in forms or (bool in forms and len(forms) > 1):

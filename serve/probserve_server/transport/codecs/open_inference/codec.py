@@ -36,6 +36,9 @@ _LATER_OUTPUTS = frozenset(
     | {"given_tokens", "top_token_ids", "top_log_probs", "top_tokens"}
 )
 
+# These depend on a call's options, and a caller from the first release knows none of them.
+_MIXTURE_EXTRAS = frozenset({"expected", "column_tail_prob", "unknown"})
+
 Tensors = dict[str, Array | Texts]
 
 
@@ -119,11 +122,14 @@ def check_outputs(
     """
     model = catalog.find(model_reference).model if names else None
     # The engine refuses a table, or a method that the model lacks.
-    if not model or method not in model.results or model.results[method].keys() >= set(names):
+    if not model or method not in model.results:
         return names
-    asked = set(names).difference(signature.TABLE_OUTPUTS)
-    own = signature.outputs(model, method)
-    if asked in (signature.outputs(model).keys(), own.keys()):
+    results, asked = model.results[method].keys(), set(names)
+    if results > asked or (results == asked and asked.isdisjoint(_MIXTURE_EXTRAS)):
+        return names
+    asked.difference_update(signature.TABLE_OUTPUTS)
+    own, every = signature.outputs(model, method), signature.outputs(model).keys()
+    if asked in (every, every - _MIXTURE_EXTRAS, own.keys()):
         return []
     for name in names:
         if name in asked and name not in own:
