@@ -3,14 +3,13 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
-import numpy as np
 
 from probserve_server.bundle.manifest import source_name
 from probserve_server.bundle.writing import check_destination
-from probserve_server.cli.output import Records, note
+from probserve_server.cli import fit_report
 from probserve_server.cli.parameters import (
     PATH,
     FiniteRange,
@@ -22,23 +21,31 @@ from probserve_server.cli.parameters import (
 from probserve_server.cli.publishing import publish, to_option
 from probserve_server.cli.training import training
 from probserve_server.errors import SetupError
-from probserve_server.fit.mixture.options import Covariance, FitOptions, parse_options
+from probserve_server.fit.mixture.options import Covariance, FitOptions, TypeName, parse_options
 from probserve_server.progress import progress, working
 from probserve_server.readers.options import ReadOptions
-
-if TYPE_CHECKING:
-    from probserve_server.fit.mixture.dataset import Dataset
-    from probserve_server.fit.mixture.fitting import Fit
 
 _DEFAULTS = FitOptions()
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
-def _size_range(_context: Any, _parameter: Any, text: str) -> range:
+def _size_range(_context: Any, _parameter: Any, text: str | None) -> range | None:
+    if text is None:
+        return None
     match = re.fullmatch(r"([0-9]{1,6})(?:(?:-|\.\.|:)([0-9]{1,6}))?", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
         raise click.BadParameter(f"got {text!r}; expected a number such as 3, or a range: 1-8")
     return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+def _types(_context: Any, _parameter: Any, texts: tuple[str, ...]) -> dict[str, str]:
+    """A column's name may itself hold `=`."""
+    pairs = [text.rpartition("=") for text in texts]
+    for text, (name, _, type) in zip(texts, pairs, strict=True):
+        if not name or type.strip() not in get_args(TypeName):
+            expected = f"COLUMN=TYPE, with one of {', '.join(get_args(TypeName))}"
+            raise click.BadParameter(f"got {text!r}; expected {expected}")
+    return {name: type.strip() for name, _, type in pairs}
 
 
 def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
@@ -56,10 +63,22 @@ def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
 @click.option(
     "-k",
     "--components",
-    required=True,
     metavar="K|K-L",
     callback=_size_range,
-    help="How many components, or a range for BIC to choose from.",
+    help="How many components, or a range for BIC to choose from.  [default: BIC chooses]",
+)
+@click.option(
+    "--types",
+    type=click.Choice(["infer", "plain"]),
+    default=_DEFAULTS.types,
+    help="With plain, every number is Gaussian, and all text is a category.",
+)
+@click.option(
+    "--type",
+    metavar="COLUMN=TYPE",
+    multiple=True,
+    callback=_types,
+    help=f"One of {', '.join(get_args(TypeName))}. May be repeated.",
 )
 @click.option("--covariance", type=click.Choice(get_args(Covariance)), default=_DEFAULTS.covariance)
 @click.option("--rank", type=int, help="Low-rank: directions kept.  [default: columns / 4]")
@@ -89,7 +108,7 @@ def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
 def mixture(
     data: Path,
     to: Path,
-    components: range,
+    components: range | None,
     columns: list[str] | None,
     ignore: list[str] | None,
     categorical: list[str] | None,
@@ -100,8 +119,8 @@ def mixture(
 ) -> None:
     """Fit a mixture to a table, by EM.
 
-    DATA is CSV, TSV, JSON, Excel, Parquet, Feather or .npy. Its numbers become Gaussian columns,
-    and its text categorical ones. Cells may be missing.
+    DATA is CSV, TSV, JSON, Excel, Parquet, Feather or .npy. Each column gets the type that suits
+    it, and ids and free text are left out. Cells may be missing.
     """
     check_destination(to)
     settings = parse_options(options)
@@ -111,50 +130,28 @@ def mixture(
         dataset = read_dataset(
             data, settings, columns or (), ignore or (), categorical or (), **vars(reading)
         )
-    _describe(dataset)
+    fit_report.describe(dataset)
     with (
         training(devices) as replicas,
-        progress("Fitting", len(components) * settings.restarts) as show,
+        progress("Fitting", components and len(components) * settings.restarts) as show,
     ):
         from probserve_server.fit.mixture.em import Step
         from probserve_server.fit.mixture.fitting import fit_mixture
 
+        begun = set()
+
         def on_step(step: Step) -> None:
-            runs = components.index(step.components) * settings.restarts + step.restart - 1
+            begun.add((step.components, step.restart))
             where = f"K={step.components}, run {step.restart}, step {step.step}"
-            show(runs + step.step / (step.step + 30), f"{where}: {step.log_likelihood:.5f}")
+            show(
+                len(begun) - 1 + step.step / (step.step + 30), f"{where}: {step.log_likelihood:.5f}"
+            )
 
         fit = fit_mixture(dataset, components, on_step=on_step, replicas=replicas, **options)
     if replicas.is_chief:
-        _summarise(fit)
+        fit_report.summarise(fit, was_searched=components is None)
         publish(lambda: fit.draft(source_name(data)), to)
         if plot:
             from probserve_server.fit.mixture.plot import plot as draw
 
             draw(fit, plot)
-
-
-def _describe(data: "Dataset") -> None:
-    rows, width = data.cells.shape
-    note(f"{rows:,} rows of {width} columns, with {np.isnan(data.cells).sum():,} missing cells")
-    if data.columns:
-        counts = {name: f" ({len(labels)} labels)" for name, labels in data.labels.items()}
-        note("Columns: " + ", ".join(name + counts.get(name, "") for name in data.columns))
-
-
-def _summarise(fit: "Fit") -> None:
-    """The best run for each number of components."""
-    runs = [found[0] for found in fit.runs.values()]
-    remarks = [
-        {"chosen": run is fit.best, "collapsed": run.collapsed, "still gaining": not run.converged}
-        for run in runs
-    ]
-    Records("table").write(
-        {
-            "components": list(fit.runs),
-            "log-likelihood/cell": [run.log_likelihood for run in runs],
-            "BIC": [run.bic for run in runs],
-            "steps": [len(run.trace) for run in runs],
-            "": [", ".join(word for word, holds in found.items() if holds) for found in remarks],
-        }
-    )

@@ -1,22 +1,23 @@
 """k-means++, which gives EM its starts."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from probserve_server.fit.mixture.dataset import Dataset
 from probserve_server.models.calls import Array
+from probserve_server.models.mixture.spec import FactorSpec
 
 _MOST_LABELS = 32
 _ROUNDS = 10
 
 
-def coordinates(data: Dataset, cells: Array) -> Array:
-    """Some of the data's rows as points: real columns standardised, and a flag for each label.
+def coordinates(factors: Sequence[FactorSpec], cells: Array) -> Array:
+    """Rows as points: real columns standardised, and a flag for each label.
 
     A gap is at its column's centre.
     """
-    counts = [count for factor in data.factors for count in factor.categories]
+    counts = [count for factor in factors for count in factor.categories]
     parts = []
     for column, count in zip(cells.T, counts, strict=True):
         known = ~np.isnan(column)

@@ -1,26 +1,30 @@
 """One run of EM, from a start until it stops gaining."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from probserve_server.errors import InvalidInput
-from probserve_server.fit.mixture import clusters
+from probserve_server.fit.mixture import clusters, statistics
 from probserve_server.fit.mixture.categories import CategoricalFit
-from probserve_server.fit.mixture.dataset import Dataset
 from probserve_server.fit.mixture.expectation import Expectation, Terms
 from probserve_server.fit.mixture.factor import FactorFit, Parameters
 from probserve_server.fit.mixture.gaussians import FORMS, GaussianFit
 from probserve_server.fit.mixture.options import FitOptions
+from probserve_server.fit.mixture.parts import Parts
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
-from probserve_server.models.mixture.spec import CategoricalSpec
+from probserve_server.models.mixture.spec import CategoricalSpec, FactorSpec
 
+SMALL_ROWS = 20_000
 _START_ROWS = 10_000
+_TYPED_START_ROWS = 2_000
 _EMPTY = 1e-100  # A component with fewer rows than this keeps its parameters.
 
 
@@ -58,30 +62,30 @@ class Run:
 
 
 class Em:
-    def __init__(self, data: Dataset, options: FitOptions, replicas: Replicas) -> None:
-        self._data = data
-        self._options = options
+    def __init__(self, data: Parts, options: FitOptions, replicas: Replicas) -> None:
+        self._data, self._options, self._replicas = data, options, replicas
         edges = accumulate((factor.width for factor in data.factors), initial=0)
-        self._factors: list[tuple[FactorFit, slice]] = [
-            (
-                CategoricalFit(spec, options.smoothing)
-                if isinstance(spec, CategoricalSpec)
-                else FORMS[spec.covariance](spec, data.cells[:, columns], options),
-                columns,
-            )
+        self._factors = [
+            (self._factor(spec, columns), columns)
             for spec, columns in zip(data.factors, starmap(slice, pairwise(edges)), strict=True)
         ]
-        known = ~np.isnan(data.cells)
-        self._known_cells, self._rows = int(known.sum()), int(known.any(axis=1).sum())
-        self._expectation = Expectation(data.cells, self._factors, replicas)
+
+    def on_rows(self, rows: Array) -> "Em":
+        """The same model and floors, for only some of the rows."""
+        other = copy.copy(self)
+        other._data = self._data.of_rows(rows)
+        vars(other).pop("_expectation", None)
+        return other
 
     def start(self, components: int, restart: int) -> Parameters:
         """From k-means++ on a sample of the rows."""
         random = np.random.default_rng([self._options.seed, components, restart])
         cells = self._data.cells
-        size = min(len(cells), max(_START_ROWS, 20 * components))
+        most = _TYPED_START_ROWS if self._data.types else _START_ROWS
+        size = min(len(cells), max(most, 20 * components))
         cells = cells[random.choice(len(cells), size, replace=False)]
-        shares = clusters.cluster(clusters.coordinates(self._data, cells), components, random)
+        points = clusters.coordinates(self._data.factors, cells)
+        shares = clusters.cluster(points, components, random)
         starts = [factor.start(cells[:, columns], shares) for factor, columns in self._factors]
         return _joined((shares.sum(axis=0) + 1) / (size + components), starts)
 
@@ -93,23 +97,45 @@ class Em:
             raise InvalidInput(f"start: got the shapes {found}; expected {shapes}")
         return parameters
 
-    def run(self, parameters: Parameters, restart: int, on_step: Callable[[Step], object]) -> Run:
-        components, trace, converged = len(parameters["weights"]), list[float](), False
-        while not converged and len(trace) < self._options.max_steps:
+    def run(
+        self,
+        parameters: Parameters,
+        restart: int = 1,
+        on_step: Callable[[Step], object] = lambda step: None,
+        steps: int | None = None,
+        before: tuple[float, ...] = (),
+    ) -> Run:
+        """Up to so many `steps` in all, counting those whose trace came `before`."""
+        components, trace, converged = len(parameters["weights"]), list(before), False
+        most = min(self._options.max_steps, steps or self._options.max_steps)
+        known = self._data.known_cells
+        cells, terms = int(known.sum()), float(self._data.log_terms.sum())
+        while not converged and len(trace) < max(most, len(before) + 1):
             sums = self._expect(parameters)
             parameters, collapsed, floored = self._maximise(parameters, sums)
-            trace.append(float(sums["log_likelihood"]) / self._known_cells)
-            converged = len(trace) > 1 and trace[-1] - trace[-2] <= self._options.tolerance
+            trace.append((float(sums["log_likelihood"]) + terms) / cells)
+            converged = (
+                len(trace) > len(before) + 1 and trace[-1] - trace[-2] <= self._options.tolerance
+            )
             on_step(Step(components, restart, len(trace), trace[-1], parameters))
-        total = float(self._expect(parameters)["log_likelihood"])
+        total = float(self._expect(parameters)["log_likelihood"]) + terms
         freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1
-        bic = freedom * math.log(self._rows) - 2 * total
-        return Run(
-            parameters, tuple(trace), total / self._known_cells, bic, converged, collapsed, floored
-        )
+        bic = freedom * math.log(np.count_nonzero(known)) - 2 * total
+        return Run(parameters, tuple(trace), total / cells, bic, converged, collapsed, floored)
 
-    def components_of(self, parameters: Parameters, cells: Array) -> Array:
-        return self._expectation.components_of(self._terms(parameters), cells)
+    def _factor(self, spec: FactorSpec, columns: slice) -> FactorFit:
+        data, options = self._data, self._options
+        if isinstance(spec, CategoricalSpec):
+            pooled = np.isin(np.arange(columns.start, columns.stop), list(data.pooled))
+            return CategoricalFit(spec, options.smoothing, pooled)
+        return FORMS[spec.covariance](spec, data.cells[:, columns], options, bool(data.types))
+
+    @cached_property
+    def _expectation(self) -> Callable[[Terms], dict[str, Any]]:
+        cells = self._data.cells
+        if self._data.types and len(cells) <= SMALL_ROWS and statistics.suits(cells, self._factors):
+            return statistics.HostExpectation(cells, self._factors)
+        return Expectation(cells, self._factors, self._replicas)
 
     def _terms(self, parameters: Parameters) -> Terms:
         return {
@@ -141,7 +167,7 @@ class Em:
             for name, array in update.parameters.items():
                 array[empty] = old[name][empty]
             parts.append(update.parameters)
-            if isinstance(factor, GaussianFit):
+            if isinstance(factor, GaussianFit) and not factor.has_ties:
                 # A direction in which every component is flat is the data's own.
                 flat = np.asarray(update.flat)
                 floored |= bool(flat.any())

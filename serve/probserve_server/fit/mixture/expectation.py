@@ -49,14 +49,6 @@ class Expectation:
         sums = self._total(tf.nest.map_structure(tf.constant, terms), self._shards)
         return tf.nest.map_structure(np.asarray, sums)  # type: ignore[no-any-return]
 
-    def components_of(self, terms: Terms, cells: Array) -> Array:
-        """The likeliest component of each of a few rows."""
-        terms = tf.nest.map_structure(tf.constant, terms)
-        gaps = int(np.isnan(cells).sum(axis=1).max())
-        chunks = np.array_split(cells, len(cells) // _LEAST_CHUNK_ROWS + 1)
-        joints = (self._joint(terms, tf.constant(chunk), gaps)[0] for chunk in chunks)
-        return np.concatenate([np.argmax(joint, axis=1) for joint in joints])
-
     def _of_shard(self, terms: Terms, groups: dict[int, Tensor]) -> Any:
         parts = [self._of_group(terms, cells, gaps) for gaps, cells in groups.items()]
         return tf.nest.map_structure(lambda *sums: tf.add_n(sums), *parts)

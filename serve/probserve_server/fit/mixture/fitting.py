@@ -1,5 +1,6 @@
 """`fit_mixture`: several runs of EM for each number of components, and the best of them."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -8,14 +9,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from probserve_server.bundle import writing
 from probserve_server.bundle.manifest import Provenance
 from probserve_server.bundle.writing import Draft
 from probserve_server.errors import InvalidInput
+from probserve_server.fit.mixture import eager
 from probserve_server.fit.mixture.dataset import Dataset, read_dataset
-from probserve_server.fit.mixture.em import Em, Run, Step
+from probserve_server.fit.mixture.em import Run, Step
+from probserve_server.fit.mixture.held_out import calibrate
 from probserve_server.fit.mixture.options import parse_options
+from probserve_server.fit.mixture.parts import Parts, parts_of
+from probserve_server.fit.mixture.search import Search
 from probserve_server.fit.replicas import Replicas
+from probserve_server.models.calls import Array
 from probserve_server.models.mixture.spec import MixtureSpec
 from probserve_server.readers.options import ReadOptions
 
@@ -28,18 +36,26 @@ class Fit:
     runs: dict[int, list[Run]] = field(repr=False)
     """For each number of components, every restart, with the best first."""
     best: Run
-    em: Em = field(repr=False)
+    parts: Parts = field(repr=False)
+    spec: MixtureSpec = field(repr=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.data.columns or tuple(
+            f"column {n + 1}" for n in range(self.data.cells.shape[1])
+        )
+
+    def sample_rows(self, most: int) -> Array:
+        """The numbers of some rows, the same each time."""
+        return np.random.default_rng(0).permutation(len(self.data.cells))[:most]
+
+    def components_of(self, rows: Array) -> Array:
+        """The likeliest component of each of the rows with these numbers."""
+        return eager.score(self.spec, self.best.parameters, self.data.cells[rows])["component"]  # type: ignore[no-any-return]
 
     def draft(self, source: str = "") -> Draft:
-        data = self.data
-        spec = MixtureSpec(
-            components=self.best.components,
-            factors=data.factors,
-            columns=data.columns,
-            labels=data.labels or None,
-        )
         origin = Provenance(source=source, format="fit", step=len(self.best.trace))
-        return Draft("mixture", spec, origin, self.best.parameters)
+        return Draft("mixture", self.spec, origin, self.best.parameters, format=self.spec.format)
 
     def save(self, model_folder: str | PathLike[str]) -> Path:
         """Writes the best run as the next version under `DIR/NAME`, and returns its folder."""
@@ -48,7 +64,7 @@ class Fit:
 
 def fit_mixture(
     data: Any,
-    components: int | Iterable[int],
+    components: int | Iterable[int] | None = None,
     *,
     columns: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -58,39 +74,44 @@ def fit_mixture(
     replicas: Replicas | None = None,
     **options: Any,
 ) -> Fit:
-    """Fits a mixture by EM. Among several numbers of `components`, BIC chooses.
+    """Fits a mixture by EM. Among several numbers of `components`, or with none, BIC chooses.
 
     Args:
         data: A file's path, a data frame, a mapping of columns, an array [rows, columns], or a
             `Dataset`, which can have any product of factors.
         columns, ignore, categorical: As the flags of `probserve fit mixture`.
-        start: Parameters to make one run from, named as a bundle's tensors are.
+        start: Parameters to make one run from, named as a bundle's tensors are. The types are
+            then plain, unless they are asked for.
         on_step: Called after every step of every run.
         replicas: Where to run. The default follows `TF_CONFIG`, or else takes every GPU.
         options: The fields of `FitOptions`, and those of `ReadOptions`, such as `header`.
     """
     reading = {f.name: options.pop(f.name) for f in fields(ReadOptions) if f.name in options}
+    if start is not None and "type" not in options:
+        options.setdefault("types", "plain")
     settings = parse_options(options)
     if not isinstance(data, Dataset):
         data = read_dataset(data, settings, columns, ignore, categorical, **reading)
-    sizes = _sizes(components, len(data.cells))
+    sizes = None if components is None else _sizes(components, len(data.cells))
     replicas = replicas or Replicas()
     replicas.agree("their data or settings", data.cells, data.factors, sizes, settings)
-    em = Em(data, settings, replicas)
-    runs = {}
-    for size in sizes:
-        starts = (
-            (em.start(size, restart) for restart in range(settings.restarts))
-            if start is None
-            else [em.check_start(start, size)]
-        )
-        found = [
-            em.run(parameters, restart, on_step) for restart, parameters in enumerate(starts, 1)
-        ]
-        runs[size] = sorted(found, key=_rank)
-    best = min((found[0] for found in runs.values()), key=_rank)
-    _warn_about(best, sizes)
-    return Fit(data, runs, best, em)
+    parts = parts_of(data, settings)
+    search = Search(parts, settings, replicas, on_step)
+    runs = search.from_start(start, sizes) if start is not None else search.among(sizes)
+    best = search.finish(runs)
+    _warn_about(best, list(runs))
+    spec = MixtureSpec(
+        components=best.components,
+        factors=parts.factors,
+        columns=data.columns,
+        labels=data.labels or None,
+        types=parts.types,
+    )
+    if parts.types:
+        refit = functools.partial(search.refit, best.parameters)
+        calibration = calibrate(spec, data.cells, refit, settings.seed)
+        spec = spec.model_copy(update={"calibration": calibration})
+    return Fit(data, runs, best, parts, spec)
 
 
 def _sizes(components: int | Iterable[int], rows: int) -> list[int]:
@@ -100,11 +121,6 @@ def _sizes(components: int | Iterable[int], rows: int) -> list[int]:
             f"components: got {components}; expected from 1 to {rows:,}, the number of rows"
         )
     return sorted(set(map(int, sizes)))
-
-
-def _rank(run: Run) -> tuple[bool, float]:
-    """A collapsed component can make the likelihood as high as the floor allows, so it loses."""
-    return bool(run.collapsed), run.bic
 
 
 def _warn_about(best: Run, sizes: list[int]) -> None:

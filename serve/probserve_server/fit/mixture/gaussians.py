@@ -17,27 +17,34 @@ from probserve_server.models.mixture.gaps import Gaps
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
+_UNKNOWN_STEP = 0.1
 _ZERO = np.float64(0)
 _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive definite in float64.
 
 
 class GaussianFit(FactorFit):
-    def __init__(self, spec: GaussianSpec, cells: Array, options: FitOptions) -> None:
+    def __init__(
+        self, spec: GaussianSpec, cells: Array, options: FitOptions, is_typed: bool
+    ) -> None:
         self.width = spec.width
         self._rank = spec.rank or 0
         self._options = options
-        self._centre = np.array([np.nanmean(column) for column in cells.T])
+        self.centre = np.array([_known(column).mean() for column in cells.T])
         self._variances = np.array([_spread(column) for column in cells.T])
-        self._floors = options.floor * self._variances
+        self.floors = options.floor * self._variances
+        of_ties = np.array([(_resolution(c) / 2) ** 2 if is_typed else 0 for c in cells.T])
+        self.has_ties = bool((of_ties > self.floors).any())
+        """Then the floor is the data's own resolution, and to rest on it is no collapse."""
+        self.floors = np.maximum(self.floors, of_ties)
 
     def start(self, cells: Array, shares: Array) -> Parameters:
         """Each cluster's own mean, and the variances within all clusters together."""
         known = ~np.isnan(cells)
-        offsets = np.where(known, cells - self._centre, 0)
+        offsets = np.where(known, cells - self.centre, 0)
         means = shares.T @ offsets / np.maximum(shares.T @ known, 1)
         squares = np.where(known, offsets - shares @ means, 0) ** 2
         within = squares.sum(0) / np.maximum(known.sum(0), 1) + 0.01 * self._variances
-        return {"means": means + self._centre} | self._starting(np.tile(within, (len(means), 1)))
+        return {"means": means + self.centre} | self._starting(np.tile(within, (len(means), 1)))
 
     def _starting(self, variances: Array) -> Parameters:
         return self._constrained(variances[:, :, None] * np.eye(self.width)).parameters
@@ -98,8 +105,8 @@ class DiagonalFit(GaussianFit):
         return self._constrained(variances).parameters
 
     def _constrained(self, covariances: Array) -> Update:
-        flat = (covariances < self._floors).sum(axis=1)
-        return Update({"variances": np.maximum(covariances, self._floors)}, flat)
+        flat = (covariances < self.floors).sum(axis=1)
+        return Update({"variances": np.maximum(covariances, self.floors)}, flat)
 
 
 class IsotropicFit(DiagonalFit):
@@ -110,7 +117,7 @@ class IsotropicFit(DiagonalFit):
         return self.width + 1
 
     def _constrained(self, covariances: Array) -> Update:
-        variances, floor = covariances.mean(axis=1), self._floors.min()
+        variances, floor = covariances.mean(axis=1), self.floors.min()
         return Update({"variances": np.maximum(variances, floor)}, self.width * (variances < floor))
 
 
@@ -123,10 +130,11 @@ class FullFit(GaussianFit):
         return self.width * (self.width + 3) // 2
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        root = np.linalg.cholesky(dense_covariances(parameters))
+        root = np.linalg.cholesky(covariances := dense_covariances(parameters))
         whiten = invert_lower(root)
         return {
             "means": parameters["means"],
+            "covariances": covariances,
             "whiten": whiten,
             "precisions": (whiten.mT @ whiten).transpose(1, 2, 0),
             "log_scale": (np.log(np.diagonal(root, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1),
@@ -163,7 +171,7 @@ class FullFit(GaussianFit):
         return Update({"means": parameters["means"] + shift} | found.parameters, found.flat)
 
     def _constrained(self, covariances: Array) -> Update:
-        unit = np.sqrt(np.outer(self._floors, self._floors))
+        unit = np.sqrt(np.outer(self.floors, self.floors))
         values, vectors = np.linalg.eigh(covariances / unit)
         lack = np.maximum(np.maximum(1, values[:, -1:] / _WORST_CONDITION) - values, 0)
         raised = (vectors * lack[:, None]) @ vectors.mT * unit
@@ -182,7 +190,7 @@ class LowRankFit(FullFit):
 
     def _constrained(self, covariances: Array) -> Update:
         values, vectors = np.linalg.eigh(covariances)
-        rank, floor = self._rank, np.maximum(self._floors.min(), values[:, -1] / _WORST_CONDITION)
+        rank, floor = self._rank, np.maximum(self.floors.min(), values[:, -1] / _WORST_CONDITION)
         rest = values[:, :-rank].mean(axis=1) if rank < self.width else values[:, 0]
         variances = np.maximum(rest, floor)
         lengths = np.sqrt(np.maximum(values[:, -rank:] - variances[:, None], 0))
@@ -192,9 +200,30 @@ class LowRankFit(FullFit):
         )
 
 
+def _known(column: Array) -> Array:
+    """An amount can have no cells at all, if every row is on a point mass."""
+    known = column[~np.isnan(column)]
+    return known if len(known) else np.zeros(1)
+
+
+def _resolution(column: Array) -> float:
+    """The usual step between its commonest values, if it has ties.
+
+    At half of that or wider, a Gaussian gains nothing by sitting on a tie.
+    """
+    values, counts = np.unique(_known(column), return_counts=True)
+    if len(values) < 2:
+        return _UNKNOWN_STEP
+    if len(values) > 0.9 * counts.sum():
+        return 0
+    order = np.argsort(-counts, kind="stable")
+    size = max(2, int(np.searchsorted(counts[order].cumsum(), counts.sum() / 2)) + 1)
+    return float(np.quantile(np.diff(np.sort(values[order[:size]])), 0.5, method="lower"))
+
+
 def _spread(column: Array) -> float:
     """Its variance, or the square of its interquartile range if outliers make that smaller."""
-    known = column[~np.isnan(column)]
+    known = _known(column)
     low, high = np.quantile(known, [0.25, 0.75])
     variance = known.var() if np.ptp(known) else 1.0
     return float(min(variance, (high - low) ** 2 or variance)) or 1.0

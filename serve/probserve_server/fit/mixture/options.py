@@ -1,15 +1,16 @@
 """The options of a fit."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from probserve_server.bundle import manifest
 from probserve_server.bundle.manifest import Record, Size
 from probserve_server.errors import FileError, InvalidInput
 
 Covariance = Literal["full", "diagonal", "isotropic", "low-rank"]
+TypeName = Literal["real", "positive", "count", "zero-inflated", "category", "time"]
 NotNegative = Annotated[float, Field(ge=0)]
 
 
@@ -23,6 +24,9 @@ class Prior(NamedTuple):
 class FitOptions(Record):
     """Each field is the flag of the same name."""
 
+    types: Literal["infer", "plain"] = "infer"
+    type: dict[str, TypeName] = {}
+    """By column, where it is not to be inferred."""
     covariance: Covariance = "full"
     rank: Size | None = None
     """Of a low-rank covariance. The default is a quarter of the real columns."""
@@ -36,6 +40,12 @@ class FitOptions(Record):
     max_steps: Size = 300
     restarts: Size = 5
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
+
+    @model_validator(mode="after")
+    def _check_types(self) -> Self:
+        if self.types == "plain" and self.type:
+            raise ValueError("type: it cannot go with plain types")
+        return self
 
 
 def parse_options(options: Mapping[str, Any]) -> FitOptions:

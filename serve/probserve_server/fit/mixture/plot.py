@@ -13,6 +13,9 @@ from probserve_server.fit.mixture.em import of_factor
 from probserve_server.fit.mixture.fitting import Fit
 from probserve_server.fit.mixture.gaussians import dense_covariances
 from probserve_server.models.calls import Array
+from probserve_server.models.mixture.columns.base import Column
+from probserve_server.models.mixture.columns.positive import Positive
+from probserve_server.models.mixture.layout import Layout
 from probserve_server.models.mixture.spec import CategoricalSpec
 
 _MOST_POINTS = 3000
@@ -24,7 +27,7 @@ def plot(fit: Fit, path: Path) -> None:
     panels = 2 + (len(fit.runs) > 1)
     figure = Figure((5 * panels, 4.5), layout="constrained")
     axes = [figure.add_subplot(1, panels, index + 1) for index in range(panels)]
-    first = fit.data.factors[0]
+    first = fit.parts.factors[0]
     if isinstance(first, CategoricalSpec):
         _categories(axes[0], fit, first)
     else:
@@ -36,9 +39,18 @@ def plot(fit: Fit, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def _owners(fit: Fit) -> list[tuple[str, Column]]:
+    """The name and the type of each part's column."""
+    types = fit.spec.typed_columns()
+    return [(fit.names[owner], types[owner].column) for owner in Layout(types).owners]
+
+
 def _names(fit: Fit) -> list[str]:
-    names = fit.data.columns or [f"column {i + 1}" for i in range(fit.data.cells.shape[1])]
-    return [_literal(name) for name in names]
+    """Of the Gaussian parts, and meaningless for others."""
+    return [
+        _literal("log " * isinstance(getattr(column, "amount", column), Positive) + name)
+        for name, column in _owners(fit)
+    ]
 
 
 def _literal(text: str) -> str:
@@ -50,7 +62,7 @@ def _colours(components: Array | int) -> Any:
 
 
 def _density(axes: Any, fit: Fit) -> None:
-    cells, own = fit.data.cells[:, 0], of_factor(fit.best.parameters, 0)
+    cells, own = fit.parts.cells[:, 0], of_factor(fit.best.parameters, 0)
     _, edges, _ = axes.hist(cells[~np.isnan(cells)], 60, density=True, color="0.85")
     grid = np.linspace(edges[0], edges[-1], 500)
     variances = dense_covariances(own)[:, 0]
@@ -64,10 +76,8 @@ def _density(axes: Any, fit: Fit) -> None:
 
 def _clouds(axes: Any, fit: Fit) -> None:
     """Rows in their component's colour, and each component's ellipse of two deviations."""
-    own, cells = of_factor(fit.best.parameters, 0), fit.data.cells
-    width = own["means"].shape[1]
-    cells = cells[np.random.default_rng(0).permutation(len(cells))[:_MOST_POINTS]]
-    components = fit.em.components_of(fit.best.parameters, cells)
+    own, rows = of_factor(fit.best.parameters, 0), fit.sample_rows(_MOST_POINTS)
+    width, cells, components = own["means"].shape[1], fit.parts.cells[rows], fit.components_of(rows)
     points = np.where(np.isnan(cells[:, :width]), own["means"][components], cells[:, :width])
     if width == 2:
         centre, view, labels = 0.0, np.eye(2), _names(fit)
@@ -89,11 +99,10 @@ def _clouds(axes: Any, fit: Fit) -> None:
 
 def _categories(axes: Any, fit: Fit, spec: CategoricalSpec) -> None:
     probabilities = fit.best.parameters["factor.0.probabilities"][:, :_MOST_LABELS]
-    names = fit.data.columns or _names(fit)
     ticks = [
         _literal(f"{name} = {label}")
-        for name, count in zip(names, spec.categories, strict=False)
-        for label in fit.data.labels.get(name, range(count))
+        for (name, _), count in zip(_owners(fit), spec.categories, strict=False)
+        for label in fit.data.labels.get(name, [f"bin {code}" for code in range(count)])
     ][:_MOST_LABELS]
     image = axes.imshow(probabilities.T, vmin=0, vmax=1, aspect="auto", cmap="Blues")
     axes.figure.colorbar(image, label="probability")

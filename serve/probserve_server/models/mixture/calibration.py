@@ -64,6 +64,10 @@ class GappedCurve(Curve):
     known: Annotated[float, Field(ge=0, le=1)] = 1
     """The share of its rows' cells that were known."""
 
+    @classmethod
+    def of_tails(cls, approximate: Array, known: float) -> Self:
+        return cls.of(_log(approximate)).model_copy(update={"known": float(known)})
+
 
 class Calibration(Record):
     complete: Curve | None = None
@@ -74,9 +78,13 @@ class Calibration(Record):
         """For rows that have this share of their cells scored, between the two nearest curves."""
         curves = sorted(self.gapped, key=lambda curve: curve.known)
         anchors = [curve.known for curve in curves]
-        scores = np.log(np.maximum(approximate, np.finfo(np.float64).tiny))
+        scores = _log(approximate)
         total = sum(
             np.interp(known, anchors, is_own) * curve.log_share(scores)
             for curve, is_own in zip(curves, np.eye(len(curves)), strict=True)
         )
         return np.where(approximate > 0, np.exp(total), 0)
+
+
+def _log(probabilities: Array) -> Array:
+    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))  # type: ignore[no-any-return]

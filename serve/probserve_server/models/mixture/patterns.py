@@ -8,7 +8,7 @@ from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.mixture.distribution import Distribution
 
 # Costs are in the flops of a complete row's product, which is far quicker than a small system.
-_RUN_FLOPS = 8e6
+RUN_FLOPS = 8e6
 _SYSTEM_FLOPS = 5e4
 _CELL_FLOPS = 400
 _SYSTEM_CELLS = 1 << 21
@@ -22,8 +22,8 @@ class Patterns:
     number of gaps, since all systems of a run are padded to one size.
     """
 
-    def __init__(self, mixture: Distribution) -> None:
-        self._mixture = mixture
+    def __init__(self, mixture: Distribution, run_flops: float) -> None:
+        self._mixture, self._run_flops = mixture, run_flops
         self._places = np.array(
             [
                 place
@@ -76,7 +76,7 @@ class Patterns:
         )
         counts = np.count_nonzero(missing[0], axis=1)
         flops = self.system_flops(counts)
-        is_shared = (sizes[groups] - 1) * flops > _RUN_FLOPS
+        is_shared = (sizes[groups] - 1) * flops > self._run_flops
         for group in np.unique(groups[is_shared]):
             yield np.flatnonzero(groups == group), True
         rest = np.flatnonzero(~is_shared)
@@ -84,7 +84,7 @@ class Patterns:
         while len(rest):
             cells = self._mixture.components * max(1, counts[rest[0]]) * self.width
             padding = np.cumsum(flops[rest[0]] - flops[rest])
-            size = min(max(1, _SYSTEM_CELLS // cells), padding.searchsorted(_RUN_FLOPS))
+            size = min(max(1, _SYSTEM_CELLS // cells), padding.searchsorted(self._run_flops))
             yield rest[:size], False
             rest = rest[size:]
 

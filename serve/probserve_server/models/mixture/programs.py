@@ -9,7 +9,7 @@ from probserve_server.compute.tensorflow import Tensor
 from probserve_server.models.calls import Array, Outputs
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.factor import Known
-from probserve_server.models.mixture.patterns import Patterns
+from probserve_server.models.mixture.patterns import RUN_FLOPS, Patterns
 
 Input = tuple[Any, ...]
 """A type, and then a shape."""
@@ -25,8 +25,9 @@ class Build(Protocol):
 class Programs:
     """Methods take parts [rows, width], and give what those of `Distribution` do."""
 
-    def __init__(self, mixture: Distribution, build: Build) -> None:
-        self.patterns = Patterns(mixture)
+    def __init__(self, mixture: Distribution, build: Build, run_flops: float = RUN_FLOPS) -> None:
+        """`run_flops` is what it costs to run a program at all."""
+        self.patterns = Patterns(mixture, run_flops)
         cells = (np.float64, None, mixture.width)
         known = ((bool, None, mixture.width), (np.int64, None, None))
         noise = ((np.float64, None, mixture.noise_width), (bool, None, 1))

@@ -50,6 +50,3 @@ class Category(Column):
         own = pick(masses, cells)
         known = no_likelier(masses, masses, own) + self.rare * (self.rare <= own)
         return np.where(cells >= self.categories, self.rare, known)
-
-    def describe(self) -> str:
-        return f"{self.type} ({self.categories:,} label{'s' * (self.categories > 1)})"

@@ -1,0 +1,40 @@
+"""Scoring rows as a server would, but with no graph, since each set of parameters is used once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from probserve_server.compute.tensorflow import Tensor, tf
+from probserve_server.fit.mixture.factor import Parameters
+from probserve_server.models.calls import Array, Outputs
+from probserve_server.models.mixture.distribution import Distribution
+from probserve_server.models.mixture.factor import Stored
+from probserve_server.models.mixture.layout import Layout
+from probserve_server.models.mixture.programs import Programs
+from probserve_server.models.mixture.scoring import Scorer
+from probserve_server.models.mixture.spec import MixtureSpec
+
+_STEP_CELLS = 1 << 22
+_RUN_FLOPS = 2e8  # Python takes a few milliseconds to go through the operations.
+
+
+def score(spec: MixtureSpec, parameters: Parameters, cells: Array) -> Outputs:
+    """`log_prob`, `component`, and the approximate `tail_prob` that a row with gaps gets."""
+    stored = Stored(lambda name, *_: parameters[name], tf.constant, spec.components)
+    mixture = Distribution(spec, stored)
+    scorer = Scorer(Layout(spec.typed_columns()), mixture, Programs(mixture, _eager, _RUN_FLOPS))
+    step, found = max(1, _STEP_CELLS // (mixture.components * mixture.width)), []
+    for start in range(0, len(cells), step):
+        rows = scorer.rows(cells[start : start + step])
+        scores = scorer.score(rows)
+        found.append(scores | {"tail_prob": scorer.approximate_tail(rows, scores)})
+    names = ("log_prob", "component", "tail_prob")
+    return {name: np.concatenate([part[name] for part in found]) for name in names}
+
+
+def _eager(function: Callable[..., dict[str, Tensor]], *_: Any) -> Callable[..., Outputs]:
+    def run(*arrays: Array) -> Outputs:
+        return {name: t.numpy() for name, t in function(*map(tf.constant, arrays)).items()}
+
+    return run
