@@ -65,7 +65,7 @@ def _picture(_context: Any, _parameter: Any, path: Path | None) -> Path | None:
     "--components",
     metavar="K|K-L",
     callback=_size_range,
-    help="How many components, or a range for BIC to choose from.  [default: BIC chooses]",
+    help="How many components, or a range for BIC to choose from.  [default: as many as help]",
 )
 @click.option(
     "--types",
@@ -149,7 +149,7 @@ def mixture(
 
         fit = fit_mixture(dataset, components, on_step=on_step, replicas=replicas, **options)
     if replicas.is_chief:
-        fit_report.summarise(fit, was_searched=components is None)
+        fit_report.summarise(fit)
         publish(lambda: fit.draft(source_name(data)), to)
         if plot:
             from probserve_server.fit.mixture.plot import plot as draw

@@ -21,11 +21,11 @@ def describe(data: "Dataset") -> None:
         note("Columns: " + ", ".join(name + counts.get(name, "") for name in data.columns))
 
 
-def summarise(fit: "Fit", was_searched: bool) -> None:
+def summarise(fit: "Fit") -> None:
     if fit.data.types:
         _types(fit)
     _runs(fit)
-    say(_reason(fit, was_searched))
+    say(_reason(fit))
     _components(fit)
 
 
@@ -55,19 +55,21 @@ def _runs(fit: "Fit") -> None:
             "components": list(fit.runs),
             "log-likelihood/cell": [run.log_likelihood for run in runs],
             "BIC": [run.bic for run in runs],
+            "held-out/row": [fit.held_out[size] for size in fit.runs] if fit.held_out else None,
             "steps": [len(run.trace) for run in runs],
             "": [", ".join(word for word, holds in found.items() if holds) for found in remarks],
         }
     )
 
 
-def _reason(fit: "Fit", was_searched: bool) -> str:
+def _reason(fit: "Fit") -> str:
     size = fit.best.components
     others = {n: runs[0] for n, runs in fit.runs.items() if n != size}
     if not others:
-        return f"K={size}, as " + (
-            "the table has too few rows for more." if was_searched else "asked."
-        )
+        return f"K={size}, the only number tried."
+    if fit.held_out:
+        more = " More may do better: try --components." * (size > max(others))
+        return f"K={size} is the fewest that predicts held-out rows as well as any tried.{more}"
     own = fit.runs[size][0].bic
     if any(run.bic < own for run in others.values()):
         return f"K={size} has the lowest BIC of the fits in which no component collapsed."

@@ -20,7 +20,7 @@ _RUN_FLOPS = 2e8  # Python takes a few milliseconds to go through the operations
 
 
 def score(spec: MixtureSpec, parameters: Parameters, cells: Array) -> Outputs:
-    """`log_prob`, `component`, and the approximate `tail_prob` that a row with gaps gets."""
+    """`typicality`, `component`, and the approximate `tail_prob` that a row with gaps gets."""
     stored = Stored(lambda name, *_: parameters[name], tf.constant, spec.components)
     mixture = Distribution(spec, stored)
     scorer = Scorer(Layout(spec.typed_columns()), mixture, Programs(mixture, _eager, _RUN_FLOPS))
@@ -29,7 +29,7 @@ def score(spec: MixtureSpec, parameters: Parameters, cells: Array) -> Outputs:
         rows = scorer.rows(cells[start : start + step])
         scores = scorer.score(rows)
         found.append(scores | {"tail_prob": scorer.approximate_tail(rows, scores)})
-    names = ("log_prob", "component", "tail_prob")
+    names = ("typicality", "component", "tail_prob")
     return {name: np.concatenate([part[name] for part in found]) for name in names}
 
 

@@ -61,9 +61,13 @@ class Run:
         return len(self.parameters["weights"])
 
 
+class ImpossibleRow(InvalidInput):
+    """Parameters give some row no probability."""
+
+
 class Em:
     def __init__(self, data: Parts, options: FitOptions, replicas: Replicas) -> None:
-        self._data, self._options, self._replicas = data, options, replicas
+        self.data, self._options, self._replicas = data, options, replicas
         edges = accumulate((factor.width for factor in data.factors), initial=0)
         self._factors = [
             (self._factor(spec, columns), columns)
@@ -73,18 +77,18 @@ class Em:
     def on_rows(self, rows: Array) -> "Em":
         """The same model and floors, for only some of the rows."""
         other = copy.copy(self)
-        other._data = self._data.of_rows(rows)
+        other.data = self.data.of_rows(rows)
         vars(other).pop("_expectation", None)
         return other
 
     def start(self, components: int, restart: int) -> Parameters:
         """From k-means++ on a sample of the rows."""
         random = np.random.default_rng([self._options.seed, components, restart])
-        cells = self._data.cells
-        most = _TYPED_START_ROWS if self._data.types else _START_ROWS
+        cells = self.data.cells
+        most = _TYPED_START_ROWS if self.data.types else _START_ROWS
         size = min(len(cells), max(most, 20 * components))
         cells = cells[random.choice(len(cells), size, replace=False)]
-        points = clusters.coordinates(self._data.factors, cells)
+        points = clusters.coordinates(self.data.factors, cells)
         shares = clusters.cluster(points, components, random)
         starts = [factor.start(cells[:, columns], shares) for factor, columns in self._factors]
         return _joined((shares.sum(axis=0) + 1) / (size + components), starts)
@@ -108,8 +112,8 @@ class Em:
         """Up to so many `steps` in all, counting those whose trace came `before`."""
         components, trace, converged = len(parameters["weights"]), list(before), False
         most = min(self._options.max_steps, steps or self._options.max_steps)
-        known = self._data.known_cells
-        cells, terms = int(known.sum()), float(self._data.log_terms.sum())
+        known = self.data.known_cells
+        cells, terms = int(known.sum()), float(self.data.log_terms.sum())
         while not converged and len(trace) < max(most, len(before) + 1):
             sums = self._expect(parameters)
             parameters, collapsed, floored = self._maximise(parameters, sums)
@@ -118,22 +122,26 @@ class Em:
                 len(trace) > len(before) + 1 and trace[-1] - trace[-2] <= self._options.tolerance
             )
             on_step(Step(components, restart, len(trace), trace[-1], parameters))
-        total = float(self._expect(parameters)["log_likelihood"]) + terms
+        total = self.log_likelihood(parameters)
         freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1
         bic = freedom * math.log(np.count_nonzero(known)) - 2 * total
         return Run(parameters, tuple(trace), total / cells, bic, converged, collapsed, floored)
 
+    def log_likelihood(self, parameters: Parameters) -> float:
+        """Of all the rows, in their own units."""
+        return float(self._expect(parameters)["log_likelihood"] + self.data.log_terms.sum())
+
     def _factor(self, spec: FactorSpec, columns: slice) -> FactorFit:
-        data, options = self._data, self._options
+        data, options = self.data, self._options
         if isinstance(spec, CategoricalSpec):
             pooled = np.isin(np.arange(columns.start, columns.stop), list(data.pooled))
             return CategoricalFit(spec, options.smoothing, pooled)
-        return FORMS[spec.covariance](spec, data.cells[:, columns], options, bool(data.types))
+        return FORMS[spec.covariance](spec, data.cells[:, columns], options, data.is_irregular)
 
     @cached_property
     def _expectation(self) -> Callable[[Terms], dict[str, Any]]:
-        cells = self._data.cells
-        if self._data.types and len(cells) <= SMALL_ROWS and statistics.suits(cells, self._factors):
+        cells = self.data.cells
+        if self.data.types and len(cells) <= SMALL_ROWS and statistics.suits(cells, self._factors):
             return statistics.HostExpectation(cells, self._factors)
         return Expectation(cells, self._factors, self._replicas)
 
@@ -152,7 +160,7 @@ class Em:
         except np.linalg.LinAlgError:
             raise InvalidInput("start: a covariance is not positive definite") from None
         if not np.isfinite(sums["log_likelihood"]):
-            raise InvalidInput("start: it is no distribution, or gives some row no probability")
+            raise ImpossibleRow("start: it is no distribution, or gives some row no probability")
         return sums
 
     def _maximise(

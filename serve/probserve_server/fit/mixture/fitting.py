@@ -1,6 +1,5 @@
 """`fit_mixture`: several runs of EM for each number of components, and the best of them."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -17,7 +16,8 @@ from probserve_server.bundle.writing import Draft
 from probserve_server.errors import InvalidInput
 from probserve_server.fit.mixture import eager
 from probserve_server.fit.mixture.dataset import Dataset, read_dataset
-from probserve_server.fit.mixture.em import Run, Step
+from probserve_server.fit.mixture.em import Em, Run, Step
+from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.held_out import calibrate
 from probserve_server.fit.mixture.options import parse_options
 from probserve_server.fit.mixture.parts import Parts, parts_of
@@ -36,6 +36,8 @@ class Fit:
     runs: dict[int, list[Run]] = field(repr=False)
     """For each number of components, every restart, with the best first."""
     best: Run
+    held_out: dict[int, float] = field(repr=False)
+    """If no number was asked for: for each one tried, a held-out row's mean log-likelihood."""
     parts: Parts = field(repr=False)
     spec: MixtureSpec = field(repr=False)
 
@@ -74,7 +76,9 @@ def fit_mixture(
     replicas: Replicas | None = None,
     **options: Any,
 ) -> Fit:
-    """Fits a mixture by EM. Among several numbers of `components`, or with none, BIC chooses.
+    """Fits a mixture by EM. Among several numbers of `components`, BIC chooses.
+
+    With none, held-out rows do.
 
     Args:
         data: A file's path, a data frame, a mapping of columns, an array [rows, columns], or a
@@ -96,10 +100,13 @@ def fit_mixture(
     replicas = replicas or Replicas()
     replicas.agree("their data or settings", data.cells, data.factors, sizes, settings)
     parts = parts_of(data, settings)
-    search = Search(parts, settings, replicas, on_step)
-    runs = search.from_start(start, sizes) if start is not None else search.among(sizes)
-    best = search.finish(runs)
-    _warn_about(best, list(runs))
+    em = Em(parts, settings, replicas)
+    search = Search(em, settings, on_step)
+    if start is not None:
+        best = search.from_start(start, sizes)
+    else:
+        best = search.among(sizes) if sizes else search.climb()
+    _warn_about(best, sizes or [])
     spec = MixtureSpec(
         components=best.components,
         factors=parts.factors,
@@ -108,10 +115,10 @@ def fit_mixture(
         types=parts.types,
     )
     if parts.types:
-        refit = functools.partial(search.refit, best.parameters)
-        calibration = calibrate(spec, data.cells, refit, settings.seed)
+        folds = Folds(em, settings.seed)
+        calibration = calibrate(spec, best.parameters, data.cells, folds, settings.seed)
         spec = spec.model_copy(update={"calibration": calibration})
-    return Fit(data, runs, best, parts, spec)
+    return Fit(data, search.runs, best, search.held_out, parts, spec)
 
 
 def _sizes(components: int | Iterable[int], rows: int) -> list[int]:

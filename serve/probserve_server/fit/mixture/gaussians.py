@@ -17,14 +17,14 @@ from probserve_server.models.mixture.gaps import Gaps
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
-_UNKNOWN_STEP = 0.1
+_CONSTANT_STEP, _CONSTANT_ROWS = 0.002, 10
 _ZERO = np.float64(0)
 _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive definite in float64.
 
 
 class GaussianFit(FactorFit):
     def __init__(
-        self, spec: GaussianSpec, cells: Array, options: FitOptions, is_typed: bool
+        self, spec: GaussianSpec, cells: Array, options: FitOptions, is_irregular: bool
     ) -> None:
         self.width = spec.width
         self._rank = spec.rank or 0
@@ -32,7 +32,8 @@ class GaussianFit(FactorFit):
         self.centre = np.array([_known(column).mean() for column in cells.T])
         self._variances = np.array([_spread(column) for column in cells.T])
         self.floors = options.floor * self._variances
-        of_ties = np.array([(_resolution(c) / 2) ** 2 if is_typed else 0 for c in cells.T])
+        self._pools_shapes = is_irregular
+        of_ties = np.array([(_resolution(c) / 2) ** 2 if is_irregular else 0 for c in cells.T])
         self.has_ties = bool((of_ties > self.floors).any())
         """Then the floor is the data's own resolution, and to rest on it is no collapse."""
         self.floors = np.maximum(self.floors, of_ties)
@@ -54,11 +55,26 @@ class GaussianFit(FactorFit):
         """The likeliest covariances of this form that respect the floor."""
 
     def _with_prior(self, scatter: Array, counts: Array, identity: Array | float) -> Array:
-        if self._options.prior is None:
-            return scatter
-        alpha, beta = self._options.prior
         counts = counts.reshape(-1, *[1] * (scatter.ndim - 1))
+        if self._options.prior is None:
+            return self._with_pooled_shape(scatter, counts) if self._pools_shapes else scatter
+        alpha, beta = self._options.prior
         return (counts * scatter + 2 * beta * identity) / (counts + 2 * alpha + 2)  # type: ignore[no-any-return]
+
+    def _with_pooled_shape(self, scatter: Array, counts: Array) -> Array:
+        """Each component gains a few rows with the shape of all of them, at its own size.
+
+        So a small component borrows its correlations, and a narrow one stays narrow.
+        """
+        pooled = (counts * scatter).sum(axis=0) / counts.sum()
+        if scatter.ndim == 2:
+            ratios = scatter / (pooled := pooled + self.floors)
+        else:
+            pooled += np.diag(np.maximum(self.floors, pooled.diagonal() / _WORST_CONDITION))
+            ratios = np.linalg.solve(pooled, scatter).diagonal(0, 1, 2)
+        sizes = (counts * ratios.mean(axis=1).reshape(counts.shape) + 1) / (counts + 1)
+        rows = 2 * (self.width + 1)
+        return (counts * scatter + rows * sizes * pooled) / (counts + rows)  # type: ignore[no-any-return]
 
 
 class DiagonalFit(GaussianFit):
@@ -213,7 +229,7 @@ def _resolution(column: Array) -> float:
     """
     values, counts = np.unique(_known(column), return_counts=True)
     if len(values) < 2:
-        return _UNKNOWN_STEP
+        return _CONSTANT_STEP if counts[0] >= _CONSTANT_ROWS else 1
     if len(values) > 0.9 * counts.sum():
         return 0
     order = np.argsort(-counts, kind="stable")

@@ -78,8 +78,10 @@ def _points(known: Array) -> tuple[float, ...]:
     """The values that are common, and several times as common as any other."""
     values, counts = np.unique(known, return_counts=True)
     order = np.argsort(-counts, kind="stable")
-    counts = np.append(counts[order], 0)
-    for size in range(min(_MOST_POINTS, len(values)), 0, -1):
+    counts = counts[order]
+    # Among few values, the middle ones of any bell are several times as common as the rest.
+    most = _MOST_POINTS if len(values) > 2 * _FEW_VALUES else min(1, len(values) - 1)
+    for size in range(most, 0, -1):
         if counts[size - 1] >= max(_POINT_SHARE * len(known), _POINT_RATIO * counts[size]):
             return tuple(values[order[:size]].tolist())
     return ()

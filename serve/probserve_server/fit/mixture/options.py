@@ -25,7 +25,7 @@ class FitOptions(Record):
     """Each field is the flag of the same name."""
 
     types: Literal["infer", "plain"] = "infer"
-    type: dict[str, TypeName] = {}
+    type: dict[str, TypeName] = Field(default_factory=dict)
     """By column, where it is not to be inferred."""
     covariance: Covariance = "full"
     rank: Size | None = None

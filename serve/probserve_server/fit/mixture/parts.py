@@ -11,6 +11,7 @@ from probserve_server.fit.mixture.dataset import Dataset, gaussian
 from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.columns.base import Column
+from probserve_server.models.mixture.columns.real import Real
 from probserve_server.models.mixture.columns.time import Time
 from probserve_server.models.mixture.columns.zero_inflated import ZeroInflated
 from probserve_server.models.mixture.layout import Layout
@@ -38,6 +39,11 @@ class Parts:
     types: tuple[TypedColumn, ...] | None = None
     pooled: frozenset[int] = frozenset()
     """The categorical parts that are to be the same in every component."""
+
+    @property
+    def is_irregular(self) -> bool:
+        """Whether any column is more than a plain number, so that the fit needs holding back."""
+        return any(typed.column != Real() for typed in self.types or ())
 
     def of_rows(self, rows: Array) -> Self:
         taken = {name: getattr(self, name)[rows] for name in ("cells", "known_cells", "log_terms")}

@@ -112,8 +112,9 @@ def _categories(axes: Any, fit: Fit, spec: CategoricalSpec) -> None:
 
 
 def _convergence(axes: Any, fit: Fit) -> None:
-    for run in reversed(fit.runs[fit.best.components]):
-        style = {"color": "C0", "label": "best run"} if run is fit.best else {"color": "0.75"}
+    runs = fit.runs[fit.best.components]
+    for run in reversed(runs):
+        style = {"color": "C0", "label": "best run"} if run is runs[0] else {"color": "0.75"}
         axes.plot([*run.trace, run.log_likelihood], **style)
     axes.set(title="Convergence", xlabel="step", ylabel="log-likelihood per cell")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -121,11 +122,14 @@ def _convergence(axes: Any, fit: Fit) -> None:
 
 
 def _choice(axes: Any, fit: Fit) -> None:
-    bests = [runs[0] for runs in fit.runs.values()]
-    axes.plot(list(fit.runs), [run.bic for run in bests], "o-", color="0.6")
-    axes.plot(fit.best.components, fit.best.bic, "o", color="C0", markersize=10, label="chosen")
-    if collapsed := [(run.components, run.bic) for run in bests if run.collapsed]:
+    bests = {size: runs[0] for size, runs in fit.runs.items()}
+    scores = {size: fit.held_out.get(size, run.bic) for size, run in bests.items()}
+    axes.plot(list(scores), list(scores.values()), "o-", color="0.6")
+    size = fit.best.components
+    axes.plot(size, scores[size], "o", color="C0", markersize=10, label="chosen")
+    if collapsed := [(size, scores[size]) for size, run in bests.items() if run.collapsed]:
         axes.plot(*zip(*collapsed, strict=True), "x", color="C3", markersize=10, label="collapsed")
-    axes.set(title="Choice of size", xlabel="components", ylabel="BIC")
+    measure = "held-out log-likelihood per row" if fit.held_out else "BIC"
+    axes.set(title="Choice of size", xlabel="components", ylabel=measure)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()

@@ -1,79 +1,84 @@
 """Which runs of EM to make: the numbers of components, and the restarts of each."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from probserve_server.errors import InvalidInput
-from probserve_server.fit.mixture.em import SMALL_ROWS, Em, Run, Step
-from probserve_server.fit.mixture.factor import Parameters
+from probserve_server.fit.mixture.em import SMALL_ROWS, Em, ImpossibleRow, Run, Step
+from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.options import FitOptions
-from probserve_server.fit.mixture.parts import Parts
-from probserve_server.fit.replicas import Replicas
-from probserve_server.models.calls import Array
-
-Runs = dict[int, list[Run]]
-"""For each number of components, in rising order, every restart with the best first."""
 
 LADDER = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 _PATIENCE = 3
 _LEAST_ROWS_EACH = 5
 _HEAT_STEPS = 10
-_REFIT_STEPS = 8
 
 
 class Search:
     """With column types, it compares runs on a sample of a large table, and races the restarts."""
 
-    def __init__(
-        self,
-        parts: Parts,
-        options: FitOptions,
-        replicas: Replicas,
-        on_step: Callable[[Step], object],
-    ) -> None:
+    def __init__(self, em: Em, options: FitOptions, on_step: Callable[[Step], object]) -> None:
         self._options, self._on_step = options, on_step
-        self._rows, self._is_typed = len(parts.cells), bool(parts.types)
-        self.em = self._trials = Em(parts, options, replicas)
-        if self._is_typed and self._rows > SMALL_ROWS:
+        self._em = self._trials = em
+        if em.data.types and (rows := len(em.data.cells)) > SMALL_ROWS:
             random = np.random.default_rng(options.seed)
-            self._trials = self.em.on_rows(random.choice(self._rows, SMALL_ROWS, replace=False))
+            self._trials = em.on_rows(random.choice(rows, SMALL_ROWS, replace=False))
+        self.runs: dict[int, list[Run]] = {}
+        """For each number of components, in rising order, every restart with the best first."""
+        self.held_out: dict[int, float] = {}
+        """For each that `climb` tried: the mean log-likelihood of a held-out row."""
 
-    def among(self, sizes: list[int] | None) -> Runs:
-        """Without `sizes`, it climbs until BIC has stopped falling."""
-        if sizes is not None:
-            return {size: self._restarts(size) for size in sizes}
-        runs: Runs = {}
-        most = max(1, self._rows // _LEAST_ROWS_EACH)
+    def among(self, sizes: list[int]) -> Run:
+        """The run with the lowest BIC."""
+        self.runs = {size: self._restarts(size) for size in sizes}
+        return self._finished(min((runs[0] for runs in self.runs.values()), key=_rank))
+
+    def climb(self) -> Run:
+        """The fewest components that predict held-out rows as well as any number does."""
+        most = np.count_nonzero(self._trials.data.known_cells) // _LEAST_ROWS_EACH
+        if most < 2:
+            return self.among([1])
+        folds = Folds(self._trials, self._options.seed)
         for size in (size for size in LADDER if size <= most):
-            runs[size] = self._restarts(size)
-            if sum(other > _best(runs).components for other in runs) >= _PATIENCE:
+            self._try(size, folds)
+            if sum(other > self._enough(folds) for other in self.runs) >= _PATIENCE:
                 break
-        best = _best(runs).components
-        near = {best - 1, best + 1}.intersection(range(1, min(most, 12))).difference(runs)
-        return dict(sorted((runs | {size: self._restarts(size) for size in near}).items()))
+        # The ladder skips numbers that may well be the true one.
+        if (fewer := self._enough(folds) - 1) in range(1, 12) and fewer not in self.runs:
+            self._try(fewer, folds)
+        self.runs = dict(sorted(self.runs.items()))
+        return self._finished(self.runs[self._enough(folds)][0])
 
-    def from_start(self, start: Mapping[str, Any], sizes: list[int] | None) -> Runs:
+    def from_start(self, start: Mapping[str, Any], sizes: list[int] | None) -> Run:
         if sizes is None:
             raise InvalidInput("components: missing; it goes with a start")
-        self._trials = em = self.em
-        return {size: [em.run(em.check_start(start, size), 1, self._on_step)] for size in sizes}
+        em = self._em
+        self.runs = {n: [em.run(em.check_start(start, n), 1, self._on_step)] for n in sizes}
+        return min((runs[0] for runs in self.runs.values()), key=_rank)
 
-    def finish(self, runs: Runs) -> Run:
-        """The best run, carried on over all the rows if it has seen only a sample."""
-        best = _best(runs)
-        if self._trials is self.em:
-            return best
-        return self.em.run(best.parameters, self._options.restarts, self._on_step)
+    def _try(self, size: int, folds: Folds) -> None:
+        self.runs[size] = runs = self._restarts(size)
+        try:
+            self.held_out[size] = folds.log_likelihood(runs[0].parameters) / folds.held_rows
+        except ImpossibleRow:
+            raise InvalidInput(
+                "a held-out row has no probability, so the number of components cannot be chosen; "
+                "give --components, or a --smoothing above 0"
+            ) from None
 
-    def refit(self, parameters: Parameters, rows: Array) -> Parameters:
-        """A few steps on these rows alone, which is enough to forget the others."""
-        return self.em.on_rows(rows).run(parameters, steps=_REFIT_STEPS).parameters
+    def _enough(self, folds: Folds) -> int:
+        """Two fits differ by about 1 on a row, so this margin is about a standard error."""
+        sound = {n: found for n, found in self.held_out.items() if not self.runs[n][0].collapsed}
+        scores = sound or self.held_out
+        margin = 1 / math.sqrt(folds.held_rows)
+        return min(size for size in scores if scores[size] >= max(scores.values()) - margin)
 
     def _restarts(self, size: int) -> list[Run]:
         em, count = self._trials, self._options.restarts
-        steps = _HEAT_STEPS if self._is_typed and count > 1 else None
+        steps = _HEAT_STEPS if em.data.types and count > 1 else None
         runs = [em.run(em.start(size, n), n + 1, self._on_step, steps) for n in range(count)]
         winner = min(range(count), key=lambda n: _rank(runs[n]))
         run = runs[winner]
@@ -81,9 +86,11 @@ class Search:
             runs[winner] = em.run(run.parameters, winner + 1, self._on_step, before=run.trace)
         return sorted(runs, key=_rank)
 
-
-def _best(runs: Runs) -> Run:
-    return min((found[0] for found in runs.values()), key=_rank)
+    def _finished(self, run: Run) -> Run:
+        """Carried on over all the rows, if it has seen only a sample."""
+        if self._trials is self._em:
+            return run
+        return self._em.run(run.parameters, self._options.restarts, self._on_step)
 
 
 def _rank(run: Run) -> tuple[bool, float]:

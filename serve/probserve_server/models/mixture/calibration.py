@@ -71,7 +71,7 @@ class GappedCurve(Curve):
 
 class Calibration(Record):
     complete: Curve | None = None
-    """By `log_prob`. Absent if the fit had few complete rows."""
+    """By typicality. Absent if the fit had few complete rows."""
     gapped: Annotated[tuple[GappedCurve, ...], Field(min_length=1)]
 
     def of_gapped(self, approximate: Array, known: Array) -> Array:

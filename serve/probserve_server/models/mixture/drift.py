@@ -34,7 +34,7 @@ class MixtureDriftMonitor(DriftMonitor):
     def __init__(
         self, spec: MixtureSpec, weights: Array, edge: Callable[[float], float], draws: Outputs
     ) -> None:
-        """`edge` is the `log_prob` at a `tail_prob`. `draws` has their likeliest `component`."""
+        """`edge` is the typicality at a `tail_prob`. `draws` has their likeliest `component`."""
         super().__init__()
         columns = spec.row_shapes()[0].columns
         self.columns = ColumnDrift(self, columns, draws["values"])
@@ -45,7 +45,7 @@ class MixtureDriftMonitor(DriftMonitor):
             self.declare(statistic)
         for statistic in (_OCCUPANCY, _WEIGHT, _EXPECTED_OCCUPANCY):
             self.declare(statistic, groups.keys)
-        own = self._count_complete(draws["log_prob"], draws["component"])
+        own = self._count_complete(draws["typicality"], draws["component"])
         is_held_out = spec.calibration and spec.calibration.complete
         self.add(
             {
@@ -59,16 +59,16 @@ class MixtureDriftMonitor(DriftMonitor):
     def count_any(self, cells: Array, complete: Array, outputs: Outputs) -> None:
         """For a step whose `cells` may have gaps. `complete` marks its rows."""
         amounts = self._count_complete(
-            outputs["log_prob"][complete], outputs["component"][complete]
+            outputs["typicality"][complete], outputs["component"][complete]
         )
         self.add(amounts | {_CELLS: cells.size, _MISSING: np.count_nonzero(np.isnan(cells))})
         self.columns.watch(cells)
 
-    def _count_complete(self, log_probs: Array, components: Array) -> Amounts:
+    def _count_complete(self, typicalities: Array, components: Array) -> Amounts:
         return {
-            _CELLS: len(log_probs) * self._width,
-            _COMPLETE: len(log_probs),
-            _IN_TAIL: np.count_nonzero(log_probs <= self._edge),
+            _CELLS: len(typicalities) * self._width,
+            _COMPLETE: len(typicalities),
+            _IN_TAIL: np.count_nonzero(typicalities <= self._edge),
             # An impossible row has no component.
             _OCCUPANCY: self._components.count(components[components >= 0]),
         }

@@ -47,7 +47,7 @@ class MixtureRunners:
         """Also makes the draws behind `tail_prob` and `drift`, without which nothing can score."""
         self._tiles.warm_up()
         draws, calibration = self._own_draws(), self._spec.calibration
-        self._tail = (calibration and calibration.complete) or tail.Tail(draws["log_prob"])
+        self._tail = (calibration and calibration.complete) or tail.Tail(draws["typicality"])
         self.drift = MixtureDriftMonitor(self._spec, self._mixture.weights, self._tail.edge, draws)
         self.score.watch = self.assign.watch = self.drift.watch_complete
 
@@ -82,7 +82,8 @@ class MixtureRunners:
             values = self._draw(own, np.zeros((len(own), 1), bool))["values"]
             scores = self._score_drawn(values)[0]
             watched = {"values": values[:, :MOST_COLUMNS].copy()}
-            parts.append(watched | {name: scores[name] for name in ("log_prob", "component")})
+            watched["typicality"] = scores.get("typicality", scores["log_prob"])
+            parts.append(watched | {"component": scores["component"]})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _score_plain(self, cells: Array) -> Outputs:
@@ -100,7 +101,7 @@ class MixtureRunners:
     def _score(self, values: Array, conditions: Array, explain: bool = False) -> Outputs:
         rows = self._scorer.rows(values, conditions)
         scores = self._watched(rows, self._scores(rows))
-        outputs = self._with_tail_prob(_only(scores, "component"))
+        outputs = _only(scores, "component") | {"tail_prob": self._tail.prob(scores["typicality"])}
         if not (is_complete := rows.scored.all(axis=1)).all():
             others = self._gapped_tail(rows, scores)
             outputs["tail_prob"] = np.where(is_complete, outputs["tail_prob"], others)

@@ -50,6 +50,11 @@ class Scorer:
 
 
 def outward(rows: Rows, scores: Outputs) -> Outputs:
-    """Scores of the rows' parts, as those of the rows."""
-    terms = rows.total(rows.encoded.log_jacobian + rows.encoded.log_rarity)
-    return scores | {"log_prob": scores["log_prob"] + terms}
+    """Scores of the rows' parts, as those of the rows.
+
+    `typicality` is `log_prob` without the Jacobian. Rows are ranked by it, since a density in the
+    caller's units would make every large amount look odd, only because it is spread more thinly.
+    """
+    typicality = scores["log_prob"] + rows.total(rows.encoded.log_rarity)
+    log_prob = typicality + rows.total(rows.encoded.log_jacobian)
+    return scores | {"log_prob": log_prob, "typicality": typicality}

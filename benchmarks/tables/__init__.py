@@ -1,0 +1,1 @@
+"""How well `fit mixture` does on real tables, with its default settings."""
