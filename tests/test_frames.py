@@ -91,3 +91,13 @@ def test_json_rows_are_read_alike(server, shop):
     rows = [{"sold": sold, "size": size, "meta": {"a": [1]}} for size, sold in cells]
     reply = http.request(server, "/v1/models/shop/score", {"values": rows})
     assert_near(np.array(reply.json["log_prob"]), WANTED_WITH_GAP, 1e-12)
+
+
+@pytest.mark.parametrize("piece", [1, 100])
+def test_a_loaded_model_flags_new_labels_and_gives_a_frame(shop, monkeypatch, piece):
+    monkeypatch.setattr(shop, "_piece_cost", piece)
+    rows = FRAME.assign(sold=["true", "false", "maybe"])
+    result = shop.responsibilities(rows, impute=True, unseen="missing")
+    assert_near(result.log_prob, WANTED_WITH_GAP, 1e-12)
+    assert [flags.tolist() for flags in result.unknown] == [[0, 0], [0, 0], [0, 1]]
+    pd.testing.assert_frame_equal(result.to_frame()[["sold", "size"]], FRAME)

@@ -13,6 +13,7 @@ from tests.support.cases import ROOT, assert_near
 from tests.support.server import Server, cli
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
+IRIS_COLUMNS = ["sepal_length", "sepal_width", "petal_length", "petal_width"]
 
 
 def blocks(language, server):
@@ -27,6 +28,7 @@ def test_the_curl_line_on_the_first_screen_prints_what_is_shown(server):
     direct = os.environ | {"no_proxy": "*"}
     printed = subprocess.run(script, shell=True, check=True, capture_output=True, env=direct).stdout
     found, shown = json.loads(printed), json.loads(blocks("json", server)[0])
+    assert found.pop("columns") == shown.pop("columns", IRIS_COLUMNS)
     assert found.keys() == shown.keys()
     for name, value in shown.items():
         assert_near(found[name], value, 0.005)

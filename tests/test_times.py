@@ -60,6 +60,7 @@ def test_other_text_is_not_times(cells):
         (["3/14/19"], 0, "two digits"),
         (["2019-03-14", "soon"], 1, "expected a time"),
         (["20190314"], 0, "a date or seconds"),
+        ([None, "43538.67"], 1, "count of days"),
         (["2019-03-14T10:00Z", "2019-03-14T10:00"], 1, "no zone"),
     ],
 )
@@ -95,6 +96,12 @@ def test_a_call_may_mix_text_seconds_and_gaps():
     seconds = read_texts(["1552579860.5", "", "2019-03-14 16:11Z"], True)
     np.testing.assert_array_equal(seconds, [1552579860.5, np.nan, utc(2019, 3, 14, 16, 11)])
     assert read_times(pa.array([date(2019, 3, 14)]))[0] == [utc(2019, 3, 14)]
+
+
+@pytest.mark.parametrize("zoned", [True, False])
+def test_a_time_is_the_same_alone_and_in_a_long_column(zoned):
+    for text in ("1969-12-31T23:59:59.123456789Z", "2019-03-14 16:11-03:30"):
+        assert {*read_texts([text] * 1000, zoned)} == {*read_texts([text], zoned)}
 
 
 def test_seconds_are_written_as_iso_text():

@@ -2,13 +2,15 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 import sys
 
 from calls import run
 
 from tests.support.cases import ROOT
-from tests.support.server import wait_for
+from tests.support.server import cli, wait_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -49,10 +51,23 @@ def test_filtering_keeps_the_verses_and_drops_gibberish_and_shuffled_words(serve
     assert example("filter_corpus.py", server) == [line for line in lines if line.endswith(" .")]
 
 
-def test_the_planted_anomalies_are_flagged_and_no_others(server, tmp_path):
-    lines = example("anomalies.py", server, "--plot", tmp_path / "plot.png")
-    assert [line.split()[0] for line in lines[1:]] == ["a4", "b4", "c5"]
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+def test_the_planted_anomalies_come_first_with_their_columns(tmp_path, monkeypatch):
+    planted = {"T1087": "fare", "T1254": "km", "T1412": "minutes", "T1528": "tip"}
+    (script,) = re.findall(r"```sh\n(probserve .*?)```", (EXAMPLES / "README.md").read_text(), re.S)
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    fit, score = (shlex.split(line)[1:] for line in script.splitlines())
+    for flags in ([], ["-k", 3]):
+        cli(*fit, *flags)
+        rows = list(csv.DictReader(cli(*score).stdout.splitlines()))
+        assert len(rows) == 10
+        assert rows[0]["trip_id"] in planted
+    assert {row["trip_id"]: row["reason"].split()[0] for row in rows[:4]} == planted
+
+    lines = run(sys.executable, EXAMPLES / "anomalies.py", tmp_path / "models/trips").splitlines()
+    assert [line.split()[:2] for line in lines] == [
+        [row["trip_id"] + ":", row["reason"].split()[0]] for row in rows
+    ]
 
 
 def test_the_demo_policy_keeps_the_pole_up(server):

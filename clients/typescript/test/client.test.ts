@@ -30,6 +30,21 @@ async function running<T>(start: () => Promise<T>): Promise<{ call: Promise<T> }
   return { call };
 }
 
+test("new labels and explanations", async () => {
+  const rows = { species: ["emu", "dog"], weight: [1.5, 2] };
+  const options = { unseen: "missing" } as const;
+  const scored = await client.score("pets", rows, { ...options, explain: true });
+  const unknown = [
+    [false, true],
+    [false, false],
+  ];
+  assert.deepEqual(scored.unknown, unknown);
+  assert.deepEqual(scored.columnTailProb!.map((row) => row.map(Number.isNaN)), unknown);
+  assert.equal(scored.expected![0]!.length, 2);
+  assert.deepEqual((await client.responsibilities("pets", rows, options)).unknown, unknown);
+  assert.deepEqual((await client.sample("pets", { given: rows, ...options })).unknown, unknown);
+});
+
 test("any form of rows", async () => {
   const wanted = await client.score("pets", [
     [1.5, 1],

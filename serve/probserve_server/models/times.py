@@ -5,6 +5,8 @@ A zoned column holds UTC instants. Any other holds what the clock showed, counte
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,11 @@ NO_ZONE = "it has no zone, and the column's times have one; add an offset such a
 _ISO_DATE = r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)"
 _SECONDS = r"^-?\d{1,12}(\.\d*)?([eE]\+?\d\d?)?$"
 _PACKED_DATE = r"^(19|20)\d\d((0\d|1[012])[0-3]\d)?$"
+_USUAL = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:[0-5]\d)?)?"
+)
+_FEW = 256  # Arrow takes a millisecond however few the cells, which is more than a whole call does.
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST, _LAST = -62_135_596_800, 253_402_300_799  # The years 1 to 9999.
 
 
@@ -65,6 +72,9 @@ def require(good: Array, reason: str) -> None:
 
 def read_texts(texts: Sequence[str], zoned: bool) -> Array:
     """float64 seconds [rows] from ISO text or spelled seconds. An empty text is a gap."""
+    if len(texts) <= _FEW:
+        with suppress(ValueError):
+            return np.array([_read_one(text, zoned) for text in texts], np.float64)
     cells = pa.array([text.strip() or None for text in texts], pa.string())
     if (written := plain_iso(cells)) is not None:
         return written.seconds(zoned)
@@ -73,6 +83,19 @@ def read_texts(texts: Sequence[str], zoned: bool) -> Array:
     require(np.asarray(parts.is_valid()) | np.asarray(cells.is_null()), EXPECTED)
     date = {name: whole(parts, name) for name in ("year", "month", "day")}
     return np.where(np.isnan(seconds), assemble(parts, date).seconds(zoned), seconds)
+
+
+def _read_one(text: str, zoned: bool) -> float:
+    """Only the usual spellings. For anything else it raises ValueError, and Arrow has its turn."""
+    if not text:
+        return np.nan
+    if not _USUAL.fullmatch(text):
+        raise ValueError(text)
+    moment = datetime.fromisoformat(text)
+    if zoned and moment.tzinfo is None:
+        raise ValueError(text)
+    since = (moment if zoned else moment.replace(tzinfo=UTC)) - _EPOCH
+    return since // timedelta(microseconds=1) / 1e6
 
 
 def plain_iso(cells: Any) -> Written | None:

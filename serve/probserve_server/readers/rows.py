@@ -147,7 +147,8 @@ def find_columns(
     found = names.match(wanted, sheet.names)
     # A model that was fitted to a file without a header has its columns' places as their names.
     if all(wanted) and (has_names or all(found)):
-        is_part = is_given and {p for p in places if sheet.headings[p]} <= set().union(*found)
+        named = {place for place in places if sheet.headings[place]}
+        is_part = is_given and any(found) and named <= sheet.kept.union(*found)
         chosen = [index for index in range(len(model)) if found[index] or not is_part]
         places = places_of([wanted[index] for index in chosen], sheet.names, sheet.name)
         return dict(zip(chosen, places, strict=True)), True

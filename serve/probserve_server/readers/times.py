@@ -22,6 +22,11 @@ _DATES = (
     rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
 )
 _SHORT_YEAR = r"\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d( .*)?"
+_OTHER_NUMBERS = {
+    (1, 100_000): "a spreadsheet's count of days",
+    (19_000_101, 21_000_101): "a date without separators",
+    (1e11, np.inf): "milliseconds or a smaller unit",
+}
 _NEARLY_ALL = 0.95
 _AS_ISO = "write dates as 2024-03-14"
 
@@ -55,9 +60,9 @@ class TimeReader:
 
     def read(self, cells: Cells, zoned: bool | None = None) -> tuple[Array, bool]:
         """As `read_times` does."""
-        if arrow.is_numeric(cells):
-            return arrow.Numbers().read(cells), bool(zoned)
         try:
+            if arrow.is_numeric(cells):
+                return _as_seconds(arrow.Numbers().read(cells)), bool(zoned)
             if _is_stored(cells):
                 return _stored(cells, zoned)
             return self._spelled(_trimmed(arrow.as_text(cells)), zoned)
@@ -80,6 +85,7 @@ class TimeReader:
         seconds = np.full(len(cells), np.nan)
         if (written := times.plain_iso(cells)) is None:
             seconds, cells = times.split_seconds(cells)
+            seconds = _as_seconds(seconds)
             written = self._written(cells)
         zoned = written.has_zone if zoned is None else zoned
         return np.where(written.known, written.seconds(zoned), seconds), zoned
@@ -127,6 +133,15 @@ class TimeReader:
         clash = f"other dates in the column have the {before} first; {_AS_ISO}"
         times.require(~is_telling | (month <= 12), clash)
         return day, month
+
+
+def _as_seconds(numbers: Array) -> Array:
+    """Refuses a column whose numbers all lie where those of another way of writing dates do."""
+    is_gap = np.isnan(numbers)
+    for (least, most), other in _OTHER_NUMBERS.items():
+        if ((numbers >= least) & (numbers < most) | is_gap).all():
+            times.require(is_gap, f"it looks like {other}, not seconds since 1970; {_AS_ISO}")
+    return numbers
 
 
 def _is_stored(cells: Cells) -> bool:
