@@ -11,6 +11,7 @@ SEED = 0
 
 # Categories make many rows equally likely, and rounding must not put them in an order.
 _TIE = 1e-9
+_LEAST_VARIANCE = 0.01
 
 
 class Tail:
@@ -31,9 +32,13 @@ class Tail:
 
 
 class GappedTail:
-    """For rows with gaps or given cells, each of which has a distribution of its own."""
+    """For rows with gaps or given cells, each of which has a distribution of its own.
 
-    MODE = "max"
+    A row is ranked by its likeliest component's joint density. Under one component, the depth of a
+    log-density below its peak is a sum: half a chi-squared for the Gaussian cells, and each
+    category's -log p. A gamma distribution with that sum's three cumulants stands for it, which is
+    exact for Gaussian cells alone. Where components overlap, the result is somewhat too high.
+    """
 
     def __init__(self, mixture: Distribution) -> None:
         cumulants = np.empty((mixture.width, 3, mixture.components))
@@ -41,19 +46,22 @@ class GappedTail:
         for place, table in mixture.tables.items():
             cumulants[place] = _surprise_cumulants(table)
         self._cumulants = cumulants.reshape(mixture.width, -1)
+        self._is_gaussian = ~np.isin(np.arange(mixture.width), list(mixture.tables))
 
     def prob(self, scores: Outputs, scored: Array, log_rarity: Array) -> Array:
+        """From what `Programs.score` gave for the `scored` parts, and each row's `log_rarity`."""
         mean, variance, third = np.split(scored @ self._cumulants, 3, axis=1)
         with np.errstate(all="ignore"):
-            variance = np.maximum(variance, _TIE**2)
+            variance = np.maximum(variance, _LEAST_VARIANCE)
             scale = np.maximum(third / (2 * variance), 0.1 * np.sqrt(variance))
-            shape = variance / scale**2
-            joint = scores["joint"]
-            level = joint.max(axis=1) if self.MODE == "max" else special.logsumexp(joint, axis=1)
-            depth = scores["prior"] + scores["peak"] - (level + log_rarity)[:, None]
+            shape, level = variance / scale**2, scores["joint"].max(axis=1) + log_rarity
+            depth = scores["prior"] + scores["peak"] - level[:, None]
             beyond = special.gammaincc(shape, np.maximum(shape + (depth - mean) / scale, 0))
-        total: Array = np.nan_to_num(np.exp(scores["prior"]) * beyond).sum(axis=1)
-        return np.minimum(total, 1)
+            total = np.nan_to_num(np.exp(scores["prior"]) * beyond).sum(axis=1)
+            # Categories alone have a mass, which no smooth curve may fall below.
+            own = np.exp(scores["joint"] + log_rarity[:, None]).sum(axis=1)
+        least = np.where((scored & self._is_gaussian).any(axis=1), 0, np.nan_to_num(own))
+        return np.minimum(np.maximum(total, least), 1)  # type: ignore[no-any-return]
 
 
 def _surprise_cumulants(table: Array) -> list[Array]:
