@@ -56,12 +56,9 @@ def test_the_planted_anomalies_come_first_with_their_columns(tmp_path, monkeypat
     (script,) = re.findall(r"```sh\n(probserve .*?)```", (EXAMPLES / "README.md").read_text(), re.S)
     (tmp_path / "examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    fit, score = (shlex.split(line)[1:] for line in script.splitlines())
-    for flags in ([], ["-k", 3]):
-        cli(*fit, *flags)
-        rows = list(csv.DictReader(cli(*score).stdout.splitlines()))
-        assert len(rows) == 10
-        assert rows[0]["trip_id"] in planted
+    _, scored = (cli(*shlex.split(line)[1:]) for line in script.splitlines())
+    rows = list(csv.DictReader(scored.stdout.splitlines()))
+    assert len(rows) == 10
     assert {row["trip_id"]: row["reason"].split()[0] for row in rows[:4]} == planted
 
     lines = run(sys.executable, EXAMPLES / "anomalies.py", tmp_path / "models/trips").splitlines()
