@@ -13,7 +13,7 @@ import tempfile
 import pytest
 
 from probserve_server.server.config import DEMO
-from tests.support import cases, synthetic, synthetic_policies
+from tests.support import cases, synthetic, synthetic_policies, synthetic_tables
 from tests.support.server import XLA_CACHE_FLAGS, cli
 from tests.support.serving import deploy
 
@@ -43,6 +43,7 @@ def _import_synthetic_models(models, sources):
     cli("import", "lm", synthetic.WIDE_LM.write(sources / "wide"), "--to", models / "wide-lm")
     for name, mixture in synthetic.MIXTURES.items():
         cli("import", "mixture", mixture.write(sources / "m.json"), "--to", models / f"mix-{name}")
+    synthetic_tables.RIDES.write(models / "typed")
     pets = synthetic.PETS.write(sources / "m.json")
     names = ("--columns", "weight,species", "--labels", "species=cat,dog,dodo")
     cli("import", "mixture", pets, "--to", models / "pets", *names)

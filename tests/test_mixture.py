@@ -7,8 +7,12 @@ from numpy.testing import assert_array_equal
 from scipy import special
 
 from probserve_server.bundle.reading import Bundle
+from probserve_server.fit.mixture import eager
 from probserve_server.models.calls import Call
 from probserve_server.models.kinds import load_model
+from probserve_server.models.mixture.columns.base import Belief, Normal
+from probserve_server.models.mixture.columns.real import Real
+from probserve_server.models.mixture.spec import GaussianSpec, MixtureSpec
 from tests.support.cases import assert_near
 from tests.support.server import cli
 from tests.support.synthetic import MIXTURES, PETS, Mixture
@@ -185,20 +189,85 @@ def test_masks_and_series_keep_their_meaning(client):
         assert_near(client.score("pets", rows).log_prob, np.log([0.4 * 0.1 + 0.6]), 1e-9)
 
 
-def test_each_pattern_of_gaps_is_factored_once_in_a_bounded_cache(repository, monkeypatch):
-    from probserve_server.compute.devices import Device
-    from probserve_server.models.mixture import full
+@pytest.mark.parametrize("name", [*FORMS, "scaled", "one-column"])
+def test_each_cell_is_explained_by_the_others(client, name):
+    key = MIXTURES[name]
+    rows = key.rows(12, gaps=0.2)
+    result = client.score(f"mix-{name}", rows, explain=True)
+    for (index, place), cell in np.ndenumerate(rows):
+        rest = key.given(np.where(np.arange(key.width) == place, np.nan, rows[index]))
+        if place < key.reals:
+            expected = rest.weights @ rest.means[:, place]
+            below = rest.cdf_along(np.eye(key.reals)[place])(cell)
+            tail = 2 * min(below, 1 - below)
+        else:
+            masses = rest.weights @ key.probabilities[place - key.reals]
+            expected = masses.argmax()
+            tail = np.nan if np.isnan(cell) else masses[masses <= masses[int(cell)]].sum()
+        assert_near(result.expected[index, place], expected, 1e-8)
+        assert_near(result.column_tail_prob[index, place], tail, 1e-8)
 
-    factored, factorise = [], full._factorise
-    monkeypatch.setattr(
-        full, "_factorise", lambda *both: factored.append(both[1]) or factorise(*both)
+
+def test_a_cell_between_two_clusters_is_odd():
+    belief = Belief(np.full((1, 1, 2), 0.5), [Normal(np.array([-10.0, 10]), np.ones(2))])
+    between, within = (Real().tail_prob(np.array([[cell]]), belief) for cell in (0.0, 10.0))
+    assert between < 1e-20
+    assert_near(within, [[0.5]], 1e-9)
+
+
+def test_a_category_that_rules_a_row_out_is_explained(client):
+    result = client.score("pets", [4, 2], explain=True)
+    assert (result.expected[0, 1], result.column_tail_prob[0, 1]) == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["mix-full", "mix-diagonal", "mix-low-rank", "mix-wide", "typed"])
+@pytest.mark.parametrize("hidden", ["missing", "given"])
+def test_tail_prob_is_about_uniform_with_gaps_or_given_cells(client, name, hidden):
+    rows = client.sample(name, n=4000, seed=5).values
+    mask = np.random.default_rng(0).random(rows.shape) < 0.3
+    given = np.where(mask, rows, np.nan) if hidden == "given" else None
+    tails = client.score(name, np.where(mask, np.nan, rows), given).tail_prob
+    assert 0.005 < np.mean(tails < 0.01) < 0.015
+    assert 0.4 < np.mean(tails < 0.5) < 0.55
+
+
+def test_a_row_with_nothing_to_score_is_not_odd(client):
+    assert client.score("pets", [None, None]).tail_prob.tolist() == [1]
+    assert client.score("pets", [4, 0], [4, 0]).tail_prob.tolist() == [1]
+
+
+def test_a_label_that_is_all_but_certain_is_not_odd(client):
+    assert client.score("pets", [None, 1], [12, None]).tail_prob[0] > 0.99
+
+
+def gapped_programs(key):
+    """Those of one full-covariance factor, run eagerly."""
+    count, width = key.means.shape
+    spec = MixtureSpec(components=count, factors=[GaussianSpec(covariance="full", width=width)])
+    tensors = {"weights": key.weights, "factor.0.means": key.means}
+    return eager.programs(spec, tensors | {"factor.0.covariances": key.covariances})[1]
+
+
+def test_gaps_are_exact_when_columns_all_but_repeat_each_other():
+    """With one of a pair missing, or both, the rest is well conditioned, and so is its answer."""
+    plain = Mixture.random("full", 2, 3)
+    twice = np.eye(3)[[0, 1, 2, 0, 1]]
+    covariances = twice @ plain.covariances @ twice.T + 1e-11 * np.eye(5)
+    key = Mixture(plain.weights, plain.means @ twice.T, covariances)
+    rows = key.rows(40, gaps=0.3)
+    rows[:, 3:] = np.nan
+    found = gapped_programs(key).of_gaps(rows)
+    assert_near(found["log_prob"], key.log_prob(rows), 1e-9)
+    assert_near(found["means"][:, :, 3], [key.given(row).means[:, 3] for row in rows], 1e-9)
+
+
+def test_rows_of_any_mix_of_patterns_keep_their_order():
+    """Some share a pattern, and the others have from no gaps to all."""
+    key, random = Mixture.random("full", 8, 60), np.random.default_rng(0)
+    rows = key.rows(60)
+    rows[:30][random.random((30, 60)) < np.linspace(0, 1, 30)[:, None]] = np.nan
+    rows[30:, 10:] = np.nan
+    picks = random.integers(60, size=400)
+    assert_near(
+        gapped_programs(key).score(rows[picks])["log_prob"], key.log_prob(rows)[picks], 1e-9
     )
-    monkeypatch.setattr(full, "PATTERN_CACHE_BYTES", 0)
-    model = load_model(Bundle(repository / "mix-offset/1"), Device("cpu", 0, 1))
-    rows = MIXTURES["offset"].rows(5000, gaps=0.5)
-    counts = []
-    for _ in range(2):
-        factored.clear()
-        model.run(Call("", "score", rows))
-        counts.append(len(factored))
-    assert 20 < min(counts) <= max(counts) <= 2**5

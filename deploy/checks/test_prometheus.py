@@ -88,7 +88,7 @@ def make_inputs(client):
     means = client.sample("arm", reaches, greedy=True)
     by_excess = reaches[np.abs(means.values - means.actions).max(axis=1).argsort()]
     return {
-        "iris": (flowers, 2 * flowers),
+        "iris": (flowers, flowers * [2, 2, 1, 1]),
         "lm": (sentences, jargon),
         "policy": (pool[:1000], np.resize(pool[actions == rarest], (1000, pool.shape[1]))),
         "arm": (by_excess[:1000], by_excess[-1000:]),
@@ -227,6 +227,17 @@ def test_only_shifted_inputs_raise_drift_and_each_signal_does(prometheus, caller
     with contextlib.suppress(AssertionError):  # The comparison below says more.
         wait_for(lambda: time.sleep(0.5) or fired() >= SIGNALS, 60)
     assert fired() == SIGNALS
+
+
+def test_the_dashboard_names_the_column_that_drifts(prometheus, callers):
+    (panel,) = (p for p in DASHBOARD["panels"] if p["title"] == "Mixture: drift by column")
+
+    def drifting():
+        series = prometheus.query(expand(panel["targets"][0]["expr"]))
+        return {labels["column"] for labels, value in series if value > 0.1}
+
+    callers.shifted = True
+    wait_for(lambda: time.sleep(0.5) or drifting() == {"sepal_length", "sepal_width"}, 30)
 
 
 def test_a_broken_version_and_then_a_lost_server_raise_their_alerts(

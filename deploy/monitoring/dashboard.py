@@ -117,11 +117,32 @@ MIXTURES = [
            VERSION_NAME + " {{component}} weight":
            now("max", "mixture_component_weight", f"{VERSION}, component")}),
     graph("Mixture: rows in the 1% tail", "percentunit",
-          "Complete rows with a tail_prob below 0.01, beside the share of the model's own draws.",
+          "Complete rows with a tail_prob below 0.01, beside the share that is expected.",
           {VERSION_NAME: ratio("mixture_tail_rows", "mixture_complete_rows"),
            VERSION_NAME + " expected": now("max", "mixture_expected_tail_ratio", VERSION)}),
     graph("Mixture: missing cells", "percentunit", "Of the cells sent to be scored or assigned.",
           {VERSION_NAME: ratio("mixture_missing_cells", "mixture_cells")}),
+]  # fmt: skip
+
+COLUMN, COLUMN_NAME = f"{VERSION}, column", VERSION_NAME + " {{column}}"
+_KNOWN, _MISSING, _UNSEEN, _LOW, _HIGH = (
+    rate(f"mixture_column_{which}cells_total", COLUMN)
+    for which in ("", "missing_", "unseen_", "low_", "high_")
+)
+_LOW_EXCESS, _HIGH_EXCESS = (
+    f"abs({cells} / {_KNOWN} - {now('max', f'mixture_column_expected_{end}_ratio', COLUMN)})"
+    for end, cells in (("low", _LOW), ("high", _HIGH))
+)
+MIXTURE_COLUMNS = [
+    graph("Mixture: drift by column", "percentunit",
+          "How far the shares of a column's low and high cells are from those of the model's own "
+          "draws, on average. The ten that are furthest.",
+          {COLUMN_NAME: f"topk(10, ({_LOW_EXCESS} + {_HIGH_EXCESS}) / 2)"}),
+    graph("Mixture: new labels by column", "percentunit",
+          "Cells with a label that the model has not seen. The ten columns with the most.",
+          {COLUMN_NAME: f"topk(10, {_UNSEEN} / ({_KNOWN} + {_MISSING}))"}),
+    graph("Mixture: missing cells by column", "percentunit", "The ten columns with the most.",
+          {COLUMN_NAME: f"topk(10, {_MISSING} / ({_KNOWN} + {_MISSING}))"}),
 ]  # fmt: skip
 
 _POSITIVE, _NEGATIVE = (
@@ -184,7 +205,7 @@ DASHBOARD = {
             "HTTP": [HTTP],
             "Saturation": [QUEUES, PROCESSES],
             "Versions": [VERSIONS, AGES],
-            "Drift": [LANGUAGE_MODELS, MIXTURES, POLICIES],
+            "Drift": [LANGUAGE_MODELS, MIXTURES, MIXTURE_COLUMNS, POLICIES],
         }
     ),
 }

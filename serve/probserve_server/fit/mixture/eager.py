@@ -19,11 +19,16 @@ _STEP_CELLS = 1 << 22
 _RUN_FLOPS = 2e8  # Python takes a few milliseconds to go through the operations.
 
 
-def score(spec: MixtureSpec, parameters: Parameters, cells: Array) -> Outputs:
-    """`typicality`, `component`, and the approximate `tail_prob` that a row with gaps gets."""
+def programs(spec: MixtureSpec, parameters: Parameters) -> tuple[Distribution, Programs]:
     stored = Stored(lambda name, *_: parameters[name], tf.constant, spec.components)
     mixture = Distribution(spec, stored)
-    scorer = Scorer(Layout(spec.typed_columns()), mixture, Programs(mixture, _eager, _RUN_FLOPS))
+    return mixture, Programs(mixture, _eager, _RUN_FLOPS)
+
+
+def score(spec: MixtureSpec, parameters: Parameters, cells: Array) -> Outputs:
+    """`typicality`, `component`, and the approximate `tail_prob` that a row with gaps gets."""
+    mixture, runs = programs(spec, parameters)
+    scorer = Scorer(Layout(spec.typed_columns()), mixture, runs)
     step, found = max(1, _STEP_CELLS // (mixture.components * mixture.width)), []
     for start in range(0, len(cells), step):
         rows = scorer.rows(cells[start : start + step])
