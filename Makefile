@@ -12,7 +12,7 @@ $(error GPU is '$(GPU)'; expected yes or no)
 endif
 CUDA := $(if $(filter yes,$(GPU)),.venv/has-gpu)
 
-.PHONY: demo-models run doctor gpu-programs test test-deploy stress fuzz bench lint format stubs constraints clean
+.PHONY: demo-models run doctor gpu-programs test test-deploy stress fuzz bench tables lint format stubs constraints clean
 
 run: .venv/has-server $(CUDA)  ## Serve the demo models. Pass flags as ARGS="--port 6000".
 	$(BIN)/probserve serve --http-port 8000 $(ARGS)
@@ -40,6 +40,9 @@ bench: .venv/has-bench  ## See docs/performance.md.
 	$(BIN)/python -m benchmarks.install
 	unshare --map-root-user --net --mount sh -c 'ip link set lo up && \
 		mount -t tmpfs tmpfs /dev/shm && $(BIN)/python -m benchmarks $(ARGS)'
+
+tables: .venv/has-test  ## Fits each table in a folder, as ARGS=FOLDER: see docs/mixtures.md.
+	$(BIN)/python -m benchmarks.tables $(ARGS)
 
 demo-models: .venv/has-test  ## Trains lm, iris and cartpole again, or those named in ARGS.
 	$(BIN)/python -m recipes $(ARGS)

@@ -25,7 +25,7 @@ def iris() -> list[object]:
     path.parent.mkdir(exist_ok=True)
     header = "sepal_length,sepal_width,petal_length,petal_width"
     np.savetxt(path, load_iris().data, "%.1f", ",", header=header, comments="")
-    return ["fit", "mixture", path, "--components", 3]
+    return ["fit", "mixture", path, "--components", 3, "--types", "plain"]
 
 
 def cartpole() -> list[object]:

@@ -13,6 +13,7 @@ from probserve_server.models.drift import DriftMonitor, Statistic
 from tests.support import synthetic
 from tests.support.server import Server, free_ports, wait_for
 from tests.support.synthetic_policies import AGENTS, HIGH, LOW
+from tests.support.synthetic_tables import COLUMNS, RIDES
 
 FULL = synthetic.MIXTURES["full"]
 
@@ -53,14 +54,17 @@ def test_tail_prob_ranks_a_row_among_the_draws_of_seed_0(client):
     np.testing.assert_array_equal(client.score("mix-full", rows).tail_prob, wanted)
 
 
-def test_tail_prob_needs_a_whole_row_and_no_condition_whatever_its_neighbours(client):
+def test_tail_prob_of_a_row_is_the_same_whatever_its_neighbours(client):
     rows = FULL.rows(3)
-    alone = client.score("mix-full", rows[0]).tail_prob.item()
     rows[1, 2] = np.nan
     given = np.full_like(rows, np.nan)
     given[2, 0] = rows[2, 0]
     found = client.score("mix-full", rows, given).tail_prob
-    np.testing.assert_array_equal(found, [alone, np.nan, np.nan])
+    alone = [
+        client.score("mix-full", *pair).tail_prob.item() for pair in zip(rows, given, strict=True)
+    ]
+    np.testing.assert_allclose(found, alone, rtol=1e-9)
+    assert found[0] == client.score("mix-full", rows[0]).tail_prob
     assert client.score("small-lm", "w1").tail_prob is None
 
 
@@ -98,6 +102,23 @@ def test_a_mixture_counts_components_gaps_and_its_tail(client, server):
     for k, weight in enumerate(FULL.weights):
         assert found["component_rows", str(k)] == (joint.argmax(axis=1) == k).sum()
         assert changes.before["component_weight", str(k)] == pytest.approx(weight)
+
+
+def test_a_mixture_counts_each_columns_ends_gaps_and_new_labels(client, server):
+    changes, rows = Changes(server, "typed", "mixture_column"), RIDES.rows(2560)
+    rows[:, 1] *= 100
+    rows[:500, 0], rows[:250, 5] = np.nan, 3
+    client.score("typed", rows)
+    found, before = changes.now(), changes.before
+    assert (found["missing_cells", "slope"], found["cells", "slope"]) == (500, 2060)
+    assert (found["unseen_cells", "payment"], found["unseen_cells", "fare"]) == (250, 0)
+    moved = {
+        name: abs(
+            found["high_cells", name] / found["cells", name] - before["expected_high_ratio", name]
+        )
+        for name in COLUMNS
+    }
+    assert moved.pop("fare") > 0.7 and max(moved.values()) < 0.1
 
 
 def test_expected_occupancy_allows_for_overlap(server):

@@ -56,7 +56,8 @@ def test_a_fitted_file_is_served_with_its_names_and_labels(animals, staging, tmp
 
 def test_a_model_of_a_file_without_a_header_scores_that_file(staging, tmp_path):
     (path := tmp_path / "rows").write_text("a,1\na,2\nb,6\n")
-    staging.make_model("bare", "fit", "mixture", path, "-k", 1, "--smoothing", 0, "--restarts", 1)
+    flags = ("-k", 1, "--types", "plain", "--smoothing", 0, "--restarts", 1)
+    staging.make_model("bare", "fit", "mixture", path, *flags)
     scored = cli("score", "bare", path, "--server", staging.server.address)
     wanted = stats.norm(3, np.std([1, 2, 6])).logpdf([1, 2, 6]) + np.log([2 / 3, 2 / 3, 1 / 3])
     rows = csv.DictReader(io.StringIO(scored.stdout))

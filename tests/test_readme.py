@@ -28,7 +28,7 @@ def test_the_curl_line_on_the_first_screen_prints_what_is_shown(server):
     direct = os.environ | {"no_proxy": "*"}
     printed = subprocess.run(script, shell=True, check=True, capture_output=True, env=direct).stdout
     found, shown = json.loads(printed), json.loads(blocks("json", server)[0])
-    assert found.pop("columns") == shown.pop("columns", IRIS_COLUMNS)
+    assert found.pop("columns") == shown.pop("columns") == IRIS_COLUMNS
     assert found.keys() == shown.keys()
     for name, value in shown.items():
         assert_near(found[name], value, 0.005)

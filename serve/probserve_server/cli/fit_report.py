@@ -44,7 +44,7 @@ def _runs(fit: "Fit") -> None:
     runs = [found[0] for found in fit.runs.values()]
     remarks = [
         {
-            "chosen": run.components == fit.best.components,
+            "chosen": run.components == fit.size,
             "collapsed": run.collapsed,
             "still gaining": not run.converged,
         }
@@ -63,7 +63,7 @@ def _runs(fit: "Fit") -> None:
 
 
 def _reason(fit: "Fit") -> str:
-    size = fit.best.components
+    size = fit.size
     others = {n: runs[0] for n, runs in fit.runs.items() if n != size}
     if not others:
         return f"K={size}, the only number tried."

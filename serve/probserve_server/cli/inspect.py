@@ -29,6 +29,7 @@ from probserve_server.importers.sources.formats import STATE_DICTS, Format, Sour
 from probserve_server.importers.sources.onnx_files import read_graph
 from probserve_server.models.base import Spec
 from probserve_server.models.kinds import read_spec
+from probserve_server.models.mixture.spec import MixtureSpec
 
 
 @click.command()
@@ -71,6 +72,7 @@ def _show_source(path: Path) -> None:
     columns = ", ".join(getattr(draft.architecture, "columns", None) or ())
     _show({"columns": columns, "step": origin.step, "weights": origin.weights})
     _show({"precision": origin.precision})
+    _show_limits(draft.architecture)
     _show_shapes(draft.shapes())
 
 
@@ -83,8 +85,20 @@ def _show_bundle(folder: Path) -> None:
     origin = manifest.provenance.model_dump()
     origin["averaged"] = _listed(origin["averaged"])
     origin["steps"] = _listed(origin.pop("averaged_steps") or ())
-    _show(facts | {manifest.kind: read_spec(bundle).summary()} | origin)
+    spec = read_spec(bundle)
+    _show(facts | {manifest.kind: spec.summary()} | origin)
+    _show_limits(spec)
     _show_shapes(bundle.shapes())
+
+
+def _show_limits(spec: Spec) -> None:
+    """What a mixture's pipeline drops, and what it makes impossible."""
+    if not isinstance(spec, MixtureSpec):
+        return
+    _show({"dropped": spec.selection and _listed(spec.selection.dropped)})
+    lacks = spec.lacks or {}
+    for cause in dict.fromkeys(lacks.values()):
+        _show({"lacks": f"{_listed(a for a in lacks if lacks[a] == cause)}, since {cause}"})
 
 
 def _show_checkpoint(checkpoint: Checkpoint) -> None:

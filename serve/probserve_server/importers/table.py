@@ -71,7 +71,9 @@ def _read(source: Path, choice: Choice, options: ReadOptions) -> tuple[str, Arra
         return "npz", _chosen(arrays, choice, options, source), {}
     with open_sheet(source, options) as sheet:
         columns = read_columns(sheet, choice)
-    return "table", {c.name: _from_arrow(c, sheet.name) for c in columns}, dict(sheet.values)
+    keys = places_of(choice.keys, sheet.names, sheet.name)
+    arrays = {c.name: _from_arrow(c, sheet.name, c.place in keys) for c in columns}
+    return "table", arrays, dict(sheet.values)
 
 
 def _chosen(arrays: Arrays, choice: Choice, options: ReadOptions, source: Path) -> Arrays:
@@ -86,7 +88,7 @@ def _as_spelled(wanted: Sequence[str], arrays: Arrays, source: Path) -> list[str
     return [names[place] for place in places_of(wanted, names, str(source))]
 
 
-def _from_arrow(column: Column, source: str) -> Array:
+def _from_arrow(column: Column, source: str, is_key: bool) -> Array:
     """A gap is NaN, NaT or empty text, so whole numbers and flags with gaps become float64."""
     cells, shape = column.cells, [len(column.cells)]
     what = f"{source}: column {column.name!r}"
@@ -96,6 +98,8 @@ def _from_arrow(column: Column, source: str) -> Array:
         if len(lengths) != 1 or None in lengths:
             raise FileError(f"{what} has lists of several lengths; leave it out with --ignore")
         cells, shape = cells.flatten(), [*shape, lengths[0]]
+    if getattr(cells.type, "tz", None) and not is_key:
+        cells = cells.cast(pa.string())  # NumPy's times have no zone.
     if arrow.is_text(cells) or pa.types.is_binary(cells.type):
         cells = cells.fill_null("")
     elif pa.types.is_nested(cells.type):

@@ -33,6 +33,8 @@ class Dataset:
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     types: tuple[Column, ...] | None = None
     """With them, it is the columns' parts that are fitted."""
+    left_out: tuple[str, ...] = ()
+    """The table's other columns."""
 
     def __post_init__(self) -> None:
         counts = np.array([count for factor in self.factors for count in factor.categories])
@@ -81,6 +83,7 @@ def read_dataset(
         tuple(field.name for field in fields) if has_names else None,
         labels,
         tuple(map(column_type, fields)) if is_typed else None,
+        tuple(name for name in sheet.names if name not in {field.name for field in fields}),
     )
 
 

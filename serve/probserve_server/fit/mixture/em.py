@@ -61,10 +61,6 @@ class Run:
         return len(self.parameters["weights"])
 
 
-class ImpossibleRow(InvalidInput):
-    """Parameters give some row no probability."""
-
-
 class Em:
     def __init__(self, data: Parts, options: FitOptions, replicas: Replicas) -> None:
         self.data, self._options, self._replicas = data, options, replicas
@@ -122,21 +118,17 @@ class Em:
                 len(trace) > len(before) + 1 and trace[-1] - trace[-2] <= self._options.tolerance
             )
             on_step(Step(components, restart, len(trace), trace[-1], parameters))
-        total = self.log_likelihood(parameters)
+        total = float(self._expect(parameters)["log_likelihood"]) + terms
         freedom = components * (1 + sum(factor.freedom() for factor, _ in self._factors)) - 1
         bic = freedom * math.log(np.count_nonzero(known)) - 2 * total
         return Run(parameters, tuple(trace), total / cells, bic, converged, collapsed, floored)
-
-    def log_likelihood(self, parameters: Parameters) -> float:
-        """Of all the rows, in their own units."""
-        return float(self._expect(parameters)["log_likelihood"] + self.data.log_terms.sum())
 
     def _factor(self, spec: FactorSpec, columns: slice) -> FactorFit:
         data, options = self.data, self._options
         if isinstance(spec, CategoricalSpec):
             pooled = np.isin(np.arange(columns.start, columns.stop), list(data.pooled))
             return CategoricalFit(spec, options.smoothing, pooled)
-        return FORMS[spec.covariance](spec, data.cells[:, columns], options, data.is_irregular)
+        return FORMS[spec.covariance](spec, data.cells[:, columns], options, data)
 
     @cached_property
     def _expectation(self) -> Callable[[Terms], dict[str, Any]]:
@@ -160,7 +152,7 @@ class Em:
         except np.linalg.LinAlgError:
             raise InvalidInput("start: a covariance is not positive definite") from None
         if not np.isfinite(sums["log_likelihood"]):
-            raise ImpossibleRow("start: it is no distribution, or gives some row no probability")
+            raise InvalidInput("start: it is no distribution, or gives some row no probability")
         return sums
 
     def _maximise(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -18,10 +18,12 @@ from probserve_server.fit.mixture import eager
 from probserve_server.fit.mixture.dataset import Dataset, read_dataset
 from probserve_server.fit.mixture.em import Em, Run, Step
 from probserve_server.fit.mixture.folds import Folds
+from probserve_server.fit.mixture.frames import is_array
 from probserve_server.fit.mixture.held_out import calibrate
 from probserve_server.fit.mixture.options import parse_options
 from probserve_server.fit.mixture.parts import Parts, parts_of
 from probserve_server.fit.mixture.search import Search
+from probserve_server.fit.mixture.strays import are_strays, without_strays
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.spec import MixtureSpec
@@ -35,6 +37,8 @@ class Fit:
     data: Dataset = field(repr=False)
     runs: dict[int, list[Run]] = field(repr=False)
     """For each number of components, every restart, with the best first."""
+    size: int
+    """The number that was chosen. `best` has fewer if some held only stray rows."""
     best: Run
     held_out: dict[int, float] = field(repr=False)
     """If no number was asked for: for each one tried, a held-out row's mean log-likelihood."""
@@ -84,14 +88,14 @@ def fit_mixture(
         data: A file's path, a data frame, a mapping of columns, an array [rows, columns], or a
             `Dataset`, which can have any product of factors.
         columns, ignore, categorical: As the flags of `probserve fit mixture`.
-        start: Parameters to make one run from, named as a bundle's tensors are. The types are
-            then plain, unless they are asked for.
+        start: Parameters to make one run from, named as a bundle's tensors are.
         on_step: Called after every step of every run.
         replicas: Where to run. The default follows `TF_CONFIG`, or else takes every GPU.
         options: The fields of `FitOptions`, and those of `ReadOptions`, such as `header`.
+            For an array, or with a `start`, `types` is plain unless it is asked for.
     """
     reading = {f.name: options.pop(f.name) for f in fields(ReadOptions) if f.name in options}
-    if start is not None and "type" not in options:
+    if (start is not None or is_array(data)) and "type" not in options:
         options.setdefault("types", "plain")
     settings = parse_options(options)
     if not isinstance(data, Dataset):
@@ -106,19 +110,37 @@ def fit_mixture(
         best = search.from_start(start, sizes)
     else:
         best = search.among(sizes) if sizes else search.climb()
-    _warn_about(best, sizes or [])
-    spec = MixtureSpec(
-        components=best.components,
+    _warn_about(best, sizes)
+    size = best.components
+    if not parts.types:
+        return Fit(data, search.runs, size, best, search.held_out, parts, _spec(data, parts, best))
+    folds, spec = Folds(em, settings.seed), _spec(data, parts, best)
+    calibration = calibrate(spec, best.parameters, data.cells, folds, settings.seed)
+    best = _served(best, len(data.cells), keeps_places=sizes is not None)
+    spec = _spec(data, parts, best).model_copy(update={"calibration": calibration})
+    return Fit(data, search.runs, size, best, search.held_out, parts, spec)
+
+
+def _spec(data: Dataset, parts: Parts, run: Run) -> MixtureSpec:
+    return MixtureSpec(
+        components=run.components,
         factors=parts.factors,
         columns=data.columns,
         labels=data.labels or None,
         types=parts.types,
+        left_out=(parts.types and data.left_out) or None,
     )
-    if parts.types:
-        folds = Folds(em, settings.seed)
-        calibration = calibrate(spec, best.parameters, data.cells, folds, settings.seed)
-        spec = spec.model_copy(update={"calibration": calibration})
-    return Fit(data, search.runs, best, search.held_out, parts, spec)
+
+
+def _served(run: Run, rows: int, keeps_places: bool) -> Run:
+    if not (strays := are_strays(run.parameters, rows)).any():
+        return run
+    count = round(rows * run.parameters["weights"][strays].sum())
+    fate = "their weight is 0" if keeps_places else "they are dropped"
+    _log.warning(
+        "components that hold only stray rows: %d, with %d rows; %s", strays.sum(), count, fate
+    )
+    return replace(run, parameters=without_strays(run.parameters, rows, keeps_places))
 
 
 def _sizes(components: int | Iterable[int], rows: int) -> list[int]:
@@ -130,19 +152,19 @@ def _sizes(components: int | Iterable[int], rows: int) -> list[int]:
     return sorted(set(map(int, sizes)))
 
 
-def _warn_about(best: Run, sizes: list[int]) -> None:
-    if best.collapsed:
+def _warn_about(best: Run, sizes: list[int] | None) -> None:
+    if best.collapsed and sizes:
         _log.warning(
             "component %s collapsed, as some did in every run, and is held up by --floor; "
             "try fewer components, a --prior, or --categorical for columns with few values",
             ", ".join(map(str, best.collapsed)),
         )
-    elif best.floored:
+    elif best.floored and not best.collapsed:
         _log.warning(
             "--floor holds up every component: a column is constant or follows from others, "
             "or the clusters are so narrow that they need a lower floor"
         )
     if not best.converged:
         _log.warning("the fit was still gaining after %d steps (--max-steps)", len(best.trace))
-    if len(sizes) > 1 and best.components == sizes[-1]:
+    if sizes and len(sizes) > 1 and best.components == sizes[-1]:
         _log.warning("BIC chose the most components offered, so more may fit better")

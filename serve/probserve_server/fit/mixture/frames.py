@@ -14,6 +14,11 @@ from probserve_server.readers.typed import frame_sheet
 _log = logging.getLogger(__name__)
 
 
+def is_array(data: Any) -> bool:
+    """Whether it is bare rows of numbers."""
+    return isinstance(data, np.ndarray | list | tuple)
+
+
 def sheet_of(data: Any) -> Sheet:
     """From a data frame, a mapping of columns or an array [rows, columns]."""
     try:

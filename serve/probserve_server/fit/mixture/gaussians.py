@@ -11,6 +11,7 @@ import numpy as np
 from probserve_server.compute.tensorflow import Tensor, tf
 from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, Sums, Update
 from probserve_server.fit.mixture.options import FitOptions
+from probserve_server.fit.mixture.parts import Parts
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.full import invert_lower
 from probserve_server.models.mixture.gaps import Gaps
@@ -23,20 +24,21 @@ _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive defi
 
 
 class GaussianFit(FactorFit):
-    def __init__(
-        self, spec: GaussianSpec, cells: Array, options: FitOptions, is_irregular: bool
-    ) -> None:
+    def __init__(self, spec: GaussianSpec, cells: Array, options: FitOptions, data: Parts) -> None:
         self.width = spec.width
         self._rank = spec.rank or 0
         self._options = options
         self.centre = np.array([_known(column).mean() for column in cells.T])
         self._variances = np.array([_spread(column) for column in cells.T])
         self.floors = options.floor * self._variances
-        self._pools_shapes = is_irregular
-        of_ties = np.array([(_resolution(c) / 2) ** 2 if is_irregular else 0 for c in cells.T])
+        self._pools_shapes = data.is_irregular
+        of_ties = np.array([(_resolution(c) / 2) ** 2 if data.types else 0 for c in cells.T])
         self.has_ties = bool((of_ties > self.floors).any())
         """Then the floor is the data's own resolution, and to rest on it is no collapse."""
         self.floors = np.maximum(self.floors, of_ties)
+        # A constant starts at its floor, since EM is slow to get there if most cells are gaps.
+        is_constant = np.array([not np.ptp(_known(column)) for column in cells.T])
+        self._variances[is_constant & (of_ties > 0)] = 0
 
     def start(self, cells: Array, shares: Array) -> Parameters:
         """Each cluster's own mean, and the variances within all clusters together."""

@@ -112,7 +112,7 @@ def _categories(axes: Any, fit: Fit, spec: CategoricalSpec) -> None:
 
 
 def _convergence(axes: Any, fit: Fit) -> None:
-    runs = fit.runs[fit.best.components]
+    runs = fit.runs[fit.size]
     for run in reversed(runs):
         style = {"color": "C0", "label": "best run"} if run is runs[0] else {"color": "0.75"}
         axes.plot([*run.trace, run.log_likelihood], **style)
@@ -125,7 +125,7 @@ def _choice(axes: Any, fit: Fit) -> None:
     bests = {size: runs[0] for size, runs in fit.runs.items()}
     scores = {size: fit.held_out.get(size, run.bic) for size, run in bests.items()}
     axes.plot(list(scores), list(scores.values()), "o-", color="0.6")
-    size = fit.best.components
+    size = fit.size
     axes.plot(size, scores[size], "o", color="C0", markersize=10, label="chosen")
     if collapsed := [(size, scores[size]) for size, run in bests.items() if run.collapsed]:
         axes.plot(*zip(*collapsed, strict=True), "x", color="C3", markersize=10, label="collapsed")

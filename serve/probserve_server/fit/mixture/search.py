@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probserve_server.errors import InvalidInput
-from probserve_server.fit.mixture.em import SMALL_ROWS, Em, ImpossibleRow, Run, Step
+from probserve_server.fit.mixture.em import SMALL_ROWS, Em, Run, Step
 from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.options import FitOptions
 
@@ -61,18 +61,12 @@ class Search:
 
     def _try(self, size: int, folds: Folds) -> None:
         self.runs[size] = runs = self._restarts(size)
-        try:
-            self.held_out[size] = folds.log_likelihood(runs[0].parameters) / folds.held_rows
-        except ImpossibleRow:
-            raise InvalidInput(
-                "a held-out row has no probability, so the number of components cannot be chosen; "
-                "give --components, or a --smoothing above 0"
-            ) from None
+        self.held_out[size] = folds.log_likelihood(runs[0].parameters)
 
     def _enough(self, folds: Folds) -> int:
         """Two fits differ by about 1 on a row, so this margin is about a standard error."""
         sound = {n: found for n, found in self.held_out.items() if not self.runs[n][0].collapsed}
-        scores = sound or self.held_out
+        scores = self.held_out if self._em.data.types else sound or self.held_out
         margin = 1 / math.sqrt(folds.held_rows)
         return min(size for size in scores if scores[size] >= max(scores.values()) - margin)
 

@@ -36,7 +36,7 @@ class Curve(Record):
         levels = np.unique(ordered[np.rint(ranks).astype(np.intp) - 1])
         shares = ordered.searchsorted(levels, "right") / (count + 1)
         lowest = ordered[: max(2, min(20, count // 10))]
-        fall = max(1.0, float(np.mean(lowest[-1] - lowest)))
+        fall = max(1.0, float(np.median(lowest[-1] - lowest)))
         return cls(levels=levels.tolist(), shares=shares.tolist(), fall=fall)
 
     def log_share(self, scores: Array) -> Array:

@@ -24,6 +24,7 @@ class CellReader:
     def __init__(self, spec: MixtureSpec) -> None:
         self._columns = spec.row_shapes()[0].columns
         self._names = tuple(column.name for column in self._columns if column.name)
+        self._left_out = spec.left_out or ()
         counts = np.array([column.categories for column in self._columns])
         self._categorical = np.flatnonzero(counts)
         self._counts = counts[self._categorical]
@@ -78,7 +79,8 @@ class CellReader:
     def _by_name(self, field: str, table: Columns, accepts_new: bool) -> Array:
         """`values` needs every column, and may have more. `given` may have any of them."""
         matches = self._match(table)
-        used = {place for places in matches for place in places}
+        passed_over = names.match(self._left_out, (name for name, _ in table.cells))
+        used = {place for places in (*matches, *passed_over) for place in places}
         expected = f"the model's columns are {', '.join(self._names)}"
         if field == "given" and len(used) < len(table.cells) and not (table.stored and used):
             stranger = next(n for place, (n, _) in enumerate(table.cells) if place not in used)

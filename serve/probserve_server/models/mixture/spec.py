@@ -1,7 +1,8 @@
 """A mixture's architecture."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from itertools import pairwise
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -10,11 +11,16 @@ from probserve_server.models.base import ColumnShape, RowShape, Spec
 from probserve_server.models.mixture.calibration import Calibration
 from probserve_server.models.mixture.columns.base import Column
 from probserve_server.models.mixture.columns.category import Category
+from probserve_server.models.mixture.columns.power import Power
 from probserve_server.models.mixture.columns.real import Real
 from probserve_server.models.mixture.columns.time import Time
 from probserve_server.models.mixture.columns.types import ColumnType
+from probserve_server.models.mixture.transform import Places, TransformSpec
 
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
+Ability = Literal["draws", "gaps", "given", "impute", "explain"]
+GIVE_CELLS: tuple[Ability, ...] = ("draws", "impute", "explain")
+"""Their results have an entry for each column."""
 
 
 class GaussianSpec(Record):
@@ -65,6 +71,21 @@ class TypedColumn(Record):
     """Of its parts, among the factors' cells."""
 
 
+class Selection(Record):
+    """Of the `width` columns that a pipeline takes, the model has only those `used`."""
+
+    width: Width
+    used: Places
+    dropped: tuple[str, ...] = ()
+    """The names of the others, if the columns have names."""
+
+    @model_validator(mode="after")
+    def _check_places(self) -> Self:
+        if any(left >= right for left, right in pairwise((*self.used, self.width))):
+            raise ValueError("the used columns must rise, and be within the width")
+        return self
+
+
 class MixtureSpec(Spec):
     components: Size
     factors: Annotated[tuple[FactorSpec, ...], Field(min_length=1)]
@@ -78,6 +99,13 @@ class MixtureSpec(Spec):
     types: tuple[TypedColumn, ...] | None = None
     """Without them, a row's columns are the factors' cells."""
     calibration: Calibration | None = None
+    selection: Selection | None = None
+    transform: TransformSpec | None = None
+    """With it, the factors' cells are its features, and no longer a row's columns."""
+    lacks: dict[Ability, str] | None = None
+    """What a pipeline's steps make impossible, each with the cause."""
+    left_out: tuple[str, ...] | None = None
+    """The fitted table's other columns, which `given` may have too."""
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
@@ -97,13 +125,27 @@ class MixtureSpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _check_pipeline(self) -> Self:
+        if (self.selection or self.transform) and any(self.categories):
+            raise ValueError("a pipeline has no categorical column")
+        if self.transform and (self.types or len(self.transform.features) != len(self.categories)):
+            raise ValueError("the transform's features must be the factors' cells")
+        if self.selection and len(self.selection.used) != len(self._own_columns()):
+            raise ValueError("the used columns must be the model's")
+        needed = get_args(Ability) if self.transform else GIVE_CELLS * self._has_unused_columns
+        if absent := set(needed).difference(self.lacks or ()):
+            raise ValueError(f"`lacks` must have {', '.join(sorted(absent))}")
+        return self
+
+    @model_validator(mode="after")
     def _check_names(self) -> Self:
-        names, types = self.columns or (), self.typed_columns()
+        names, types = self.columns or (), self._own_columns()
         if self.columns is not None and len(names) != len(types):
             raise ValueError(f"got {len(names)} column names for {len(types)} columns")
-        if len(set(names)) != len(names) or "" in names:
+        every = names + (self.selection.dropped if self.selection else ())
+        if len(set(every)) != len(every) or "" in every:
             raise ValueError("column names must be distinct and not empty")
-        counts = {n: _categories(t.column) for n, t in zip(names, types, strict=False)}
+        counts = {n: _categories(column) for n, column in zip(names, types, strict=False)}
         for name, labels in (self.labels or {}).items():
             if not counts.get(name):
                 raise ValueError(f"{name!r} has labels, but names no categorical column")
@@ -118,7 +160,8 @@ class MixtureSpec(Spec):
 
     @property
     def format(self) -> Format:
-        return 2 if self.types or self.calibration else 1
+        later = (self.types, self.calibration, self.selection, self.transform, self.lacks)
+        return 2 if any(later) else 1
 
     def typed_columns(self) -> tuple[TypedColumn, ...]:
         plain = {n: Category(categories=n) if n else Real() for n in set(self.categories)}
@@ -134,16 +177,22 @@ class MixtureSpec(Spec):
         else:
             columns = " and ".join(factor.summary() for factor in self.factors)
         notes = ", scaled" * bool(self.scaled) + ", with log offsets" * bool(self.log_offsets)
+        if self.transform:
+            notes += f", made from {self.transform.width} columns"
+        if self.selection:
+            notes += f", using {len(self.selection.used)} of {self.selection.width} columns"
         return f"{self.components} components of {columns}{notes}"
 
     def row_shapes(self) -> tuple[RowShape, RowShape]:
-        types = [typed.column for typed in self.typed_columns()]
+        types = self._own_columns()
+        if self.selection and self._has_unused_columns:
+            types = [Real()] * self.selection.width
         columns = tuple(
             ColumnShape(
                 name,
                 _categories(column),
                 (self.labels or {}).get(name, ()),
-                column.type,
+                "real" if isinstance(column, Power) else column.type,
                 rare=isinstance(column, Category) and column.rare > 0,
                 zoned=isinstance(column, Time) and bool(column.zoned),
             )
@@ -151,6 +200,25 @@ class MixtureSpec(Spec):
         )
         shape = RowShape("numbers", len(columns), columns=columns)
         return shape, shape
+
+    def behind_pipeline(self) -> "MixtureSpec":
+        """The model of the rows that are left once the selection and the transform are done."""
+        names = self.columns
+        if self.transform:
+            names = tuple(f"feature {place}" for place in range(len(self.categories)))
+        elif self.selection and not names:
+            names = tuple(map(str, self.selection.used))
+        return self.model_copy(update={"columns": names, "selection": None, "transform": None})
+
+    @property
+    def _has_unused_columns(self) -> bool:
+        """Without names, a row has to keep the places of the columns that are dropped."""
+        return self.selection is not None and self.columns is None
+
+    def _own_columns(self) -> list[Column]:
+        if self.transform:
+            return [Real()] * self.transform.width
+        return [typed.column for typed in self.typed_columns()]
 
 
 def _categories(column: Column) -> int:

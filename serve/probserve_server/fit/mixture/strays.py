@@ -1,0 +1,27 @@
+"""Components that hold only a few stray rows.
+
+A mistake in the table draws a component to itself, and would then look as likely as any row. While
+EM runs, such a component usefully keeps the mistake out of the others. It is not served.
+"""
+
+import numpy as np
+
+from probserve_server.fit.mixture.factor import Parameters
+from probserve_server.models.calls import Array
+
+_FEW_ROWS = 4.5
+_SMALL_SHARE = 0.02
+
+
+def are_strays(parameters: Parameters, rows: int) -> Array:
+    """bool [components], for a fit to so many rows."""
+    weights = parameters["weights"]
+    return (weights < min(_FEW_ROWS / rows, _SMALL_SHARE)) & (weights < weights.max())  # type: ignore[no-any-return]
+
+
+def without_strays(parameters: Parameters, rows: int, keeps_places: bool = True) -> Parameters:
+    """They get the weight 0, or unless it `keeps_places`, they go."""
+    kept = ~are_strays(parameters, rows)
+    weights = parameters["weights"] * kept
+    found = parameters | {"weights": weights / weights.sum()}
+    return found if keeps_places else {name: array[kept] for name, array in found.items()}
