@@ -10,9 +10,11 @@ from probserve_server.errors import InvalidInput
 from probserve_server.fit.mixture.em import SMALL_ROWS, Em, Run, Step
 from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.options import FitOptions
+from probserve_server.fit.mixture.strays import only
 
 LADDER = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 _PATIENCE = 3
+_MOST_SHRUNK = 16
 _LEAST_ROWS_EACH = 5
 _HEAT_STEPS = 10
 
@@ -34,7 +36,11 @@ class Search:
     def among(self, sizes: list[int]) -> Run:
         """The run with the lowest BIC."""
         self.runs = {size: self._restarts(size) for size in sizes}
-        return self._finished(min((runs[0] for runs in self.runs.values()), key=_rank))
+        while (size := self._by_bic().components) - 1 in sizes and self._em.data.types:
+            self._shrink(size)
+            if self._by_bic().components == size:
+                break
+        return self._finished(self._by_bic())
 
     def climb(self) -> Run:
         """The fewest components that predict held-out rows as well as any number does."""
@@ -43,12 +49,15 @@ class Search:
             return self.among([1])
         folds = Folds(self._trials, self._options.seed)
         for size in (size for size in LADDER if size <= most):
-            self._try(size, folds)
+            self.runs[size] = self._restarts(size)
+            self._judge(size, folds)
             if sum(other > self._enough(folds) for other in self.runs) >= _PATIENCE:
                 break
-        # The ladder skips numbers that may well be the true one.
-        if (fewer := self._enough(folds) - 1) in range(1, 12) and fewer not in self.runs:
-            self._try(fewer, folds)
+        while 1 < (size := self._enough(folds)) <= _MOST_SHRUNK:
+            self._shrink(size)
+            self._judge(size - 1, folds)
+            if self._enough(folds) >= size:
+                break
         self.runs = dict(sorted(self.runs.items()))
         return self._finished(self.runs[self._enough(folds)][0])
 
@@ -57,11 +66,23 @@ class Search:
             raise InvalidInput("components: missing; it goes with a start")
         em = self._em
         self.runs = {n: [em.run(em.check_start(start, n), 1, self._on_step)] for n in sizes}
+        return self._by_bic()
+
+    def _by_bic(self) -> Run:
         return min((runs[0] for runs in self.runs.values()), key=_rank)
 
-    def _try(self, size: int, folds: Folds) -> None:
-        self.runs[size] = runs = self._restarts(size)
-        self.held_out[size] = folds.log_likelihood(runs[0].parameters)
+    def _shrink(self, size: int) -> None:
+        """Adds a run with one component fewer, from the best of this size less its lightest.
+
+        A size can win only because every start of the next smaller one was unlucky.
+        """
+        parameters = self.runs[size][0].parameters
+        start = only(parameters, np.arange(size) != parameters["weights"].argmin())
+        run = self._trials.run(start, self._options.restarts + 1, self._on_step)
+        self.runs[size - 1] = sorted([*self.runs.get(size - 1, []), run], key=_rank)
+
+    def _judge(self, size: int, folds: Folds) -> None:
+        self.held_out[size] = folds.log_likelihood(self.runs[size][0].parameters)
 
     def _enough(self, folds: Folds) -> int:
         """Two fits differ by about 1 on a row, so this margin is about a standard error."""

@@ -22,6 +22,13 @@ def are_strays(parameters: Parameters, rows: int) -> Array:
 def without_strays(parameters: Parameters, rows: int, keeps_places: bool = True) -> Parameters:
     """They get the weight 0, or unless it `keeps_places`, they go."""
     kept = ~are_strays(parameters, rows)
+    if not keeps_places:
+        return only(parameters, kept)
     weights = parameters["weights"] * kept
-    found = parameters | {"weights": weights / weights.sum()}
-    return found if keeps_places else {name: array[kept] for name, array in found.items()}
+    return parameters | {"weights": weights / weights.sum()}
+
+
+def only(parameters: Parameters, kept: Array) -> Parameters:
+    """The mixture of the components that are marked."""
+    found = {name: array[kept] for name, array in parameters.items()}
+    return found | {"weights": found["weights"] / found["weights"].sum()}
