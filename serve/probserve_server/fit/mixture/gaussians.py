@@ -14,7 +14,7 @@ from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.fit.mixture.parts import Parts
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.full import invert_lower
-from probserve_server.models.mixture.gaps import Gaps
+from probserve_server.models.mixture.gaps import Gaps, Precision
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
@@ -153,8 +153,7 @@ class FullFit(GaussianFit):
         return {
             "means": parameters["means"],
             "covariances": covariances,
-            "whiten": whiten,
-            "precisions": (whiten.mT @ whiten).transpose(1, 2, 0),
+            **Precision.of(whiten)._asdict(),
             "log_scale": (np.log(np.diagonal(root, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1),
         }
 
@@ -164,8 +163,9 @@ class FullFit(GaussianFit):
         if gaps:
             missing = tf.math.is_nan(cells)
             is_gap, places = tf.math.top_k(tf.cast(missing, tf.float64), min(gaps, self.width))
-            filling = Gaps(tf.where(is_gap > 0, places, -1), terms["precisions"], terms["whiten"])
-            offsets = filling.filled(tf.where(missing, _ZERO, offsets))
+            precision = Precision(*(terms[name] for name in Precision._fields))
+            filling = Gaps(tf.where(is_gap > 0, places, -1), precision, is_delicate=False)
+            offsets = filling.fill(tf.where(missing, _ZERO, offsets)).offsets
             log_scale, unseen = log_scale - filling.log_volume, filling.scatter
         standard = tf.matmul(offsets, terms["whiten"], transpose_b=True)
 

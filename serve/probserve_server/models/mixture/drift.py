@@ -55,14 +55,18 @@ class MixtureDriftMonitor(DriftMonitor):
             }
         )
         self.watch_complete = self.deferred(self._count_complete, "log_prob", "component")
+        self._watch_any = self.deferred(
+            self._count_any, "complete", "gaps", "typicality", "component"
+        )
 
     def count_any(self, cells: Array, complete: Array, outputs: Outputs) -> None:
         """For a step whose `cells` may have gaps. `complete` marks its rows."""
-        amounts = self._count_complete(
-            outputs["typicality"][complete], outputs["component"][complete]
-        )
-        self.add(amounts | {_CELLS: cells.size, _MISSING: np.count_nonzero(np.isnan(cells))})
+        self._watch_any(outputs | {"complete": complete, "gaps": np.isnan(cells).sum(axis=1)})
         self.columns.watch(cells)
+
+    def _count_any(self, complete: Array, gaps: Array, *results: Array) -> Amounts:
+        amounts = self._count_complete(*(result[complete] for result in results))
+        return amounts | {_CELLS: len(gaps) * self._width, _MISSING: gaps.sum()}
 
     def _count_complete(self, typicalities: Array, components: Array) -> Amounts:
         return {

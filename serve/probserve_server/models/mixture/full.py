@@ -22,13 +22,10 @@ from probserve_server.models.mixture.factor import (
     Stored,
     squared_length,
 )
-from probserve_server.models.mixture.gaps import Gaps
+from probserve_server.models.mixture.gaps import Filled, Gaps, Precision, is_delicate
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
-# A block of the precision loses digits as a column follows more closely from the others. Up to
-# this ratio of its variance to its variance given them, the loss stays below 1e-10.
-_DELICATE = 1e5
 # Rounding in the stacked product grows with a component's distance from the common centre. Up to
 # this many standard deviations, it stays below 1e-11.
 _STACKING_REACH = 1e4
@@ -49,11 +46,11 @@ class FullGaussian(Gaussian):
         covariances = parameters.covariances(stored.read("covariances", width, width))
         colour = np.linalg.cholesky(covariances)
         whiten = invert_lower(colour)
-        precisions = whiten.mT @ whiten
-        variances, own = (np.diagonal(m, axis1=1, axis2=2) for m in (covariances, precisions))
-        self._is_delicate = bool((variances * own).max() > _DELICATE)
-        self._means, self._colour, self._whiten = keep(means), keep(colour), keep(whiten)
-        self._precisions = keep(np.ascontiguousarray(precisions.transpose(1, 2, 0)))
+        precision = Precision.of(whiten)
+        variances, own = (np.diagonal(m, 0, 1, 2) for m in (covariances, precision.matrices))
+        self._is_delicate = is_delicate(covariances, precision)
+        self._means, self._colour = keep(means), keep(colour)
+        self._precision = Precision(*map(keep, precision))
         self._own_precisions, self._least_precisions = keep(own.copy()), keep(1 / variances)
         self._log_scale = keep((np.log(np.diagonal(colour, 0, 1, 2)) + HALF_LOG_TAU).sum(axis=1))
         centre = np.median(means, axis=0)
@@ -65,7 +62,9 @@ class FullGaussian(Gaussian):
 
     def density(self, cells: Tensor) -> Tensor:
         if not self._bands:
-            standard = tf.einsum("kij,bkj->bki", self._whiten, cells[:, None] - self._means)
+            standard = tf.einsum(
+                "kij,bkj->bki", self._precision.whiten, cells[:, None] - self._means
+            )
             return -0.5 * squared_length(standard) - self._log_scale
         affine = tf.pad(cells - self._centre, [[0, 0], [1, 0]], constant_values=1)
         bands = [affine[:, : band.shape[0]] @ band for band in self._bands]
@@ -76,21 +75,21 @@ class FullGaussian(Gaussian):
 
     def conditional(self, cells: Tensor, given: Known, known: Known) -> tuple[Tensor, Density]:
         first, expected = self._fill(cells, given)
+        of_given = self._density(first, expected, given)
         second, scored = self._gaps(known), known.mask & ~given.mask
-        moved = second.filled(tf.where(scored, cells - self._means[:, None] - expected, ZERO))
-        of_given = self._peak(first, given)
-        peak = tf.where(_has_any(scored), self._peak(second, known) - of_given, ZERO)
-        return of_given - self._misfit(expected), Density(peak - self._misfit(moved), peak)
+        moved = second.fill(tf.where(scored, cells - self._means[:, None] - expected.offsets, ZERO))
+        peak = tf.where(_has_any(scored), self._peak(second, known) - of_given.peak, ZERO)
+        return of_given.at_row, Density(peak - 0.5 * tf.transpose(moved.squares), peak)
 
     def of_gaps(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
         gaps, filled = self._fill(cells, known)
-        return self._density(gaps, filled, known), self._moments(filled, gaps.variances())
+        return self._density(gaps, filled, known), self._moments(filled.offsets, gaps.variances())
 
     def of_cells(self, cells: Tensor, known: Known) -> tuple[Density, Moments]:
         gaps, filled = self._fill(cells, known)
         precisions = self._own_precisions[:, None] - gaps.lost_precisions()
         variances = 1 / tf.maximum(precisions, self._least_precisions[:, None])
-        offsets = tf.where(known.mask, filled - gaps.pull(filled) * variances, filled)
+        offsets = filled.offsets - tf.where(known.mask, gaps.pull(filled.offsets) * variances, ZERO)
         moments = self._moments(offsets, tf.where(known.mask, variances, gaps.variances()))
         return self._density(gaps, filled, known), moments
 
@@ -100,24 +99,19 @@ class FullGaussian(Gaussian):
 
     def draw_given(self, cells: Tensor, known: Known, noise: Noise) -> Tensor:
         gaps, filled = self._fill(cells, known)
-        offsets = tf.transpose(filled + gaps.coloured(tf.math.ndtri(noise.uniform)), [1, 0, 2])
+        offsets = tf.transpose(filled.offsets + gaps.draw(tf.math.ndtri(noise.uniform)), [1, 0, 2])
         return tf.gather(self._means + offsets, noise.component, batch_dims=1)
 
     def _gaps(self, known: Known) -> Gaps:
-        return Gaps(known.gaps, self._precisions, self._whiten, self._is_delicate)
+        return Gaps(known.gaps, self._precision, self._is_delicate)
 
-    def _fill(self, cells: Tensor, known: Known) -> tuple[Gaps, Tensor]:
-        """The second is offsets from the means, [components, rows, width]."""
+    def _fill(self, cells: Tensor, known: Known) -> tuple[Gaps, Filled]:
         gaps = self._gaps(known)
-        return gaps, gaps.filled(tf.where(known.mask, cells - self._means[:, None], ZERO))
+        return gaps, gaps.fill(tf.where(known.mask, cells - self._means[:, None], ZERO))
 
-    def _density(self, gaps: Gaps, filled: Tensor, known: Known) -> Density:
+    def _density(self, gaps: Gaps, filled: Filled, known: Known) -> Density:
         peak = self._peak(gaps, known)
-        return Density(peak - self._misfit(filled), peak)
-
-    def _misfit(self, offsets: Tensor) -> Tensor:
-        standard = tf.matmul(offsets, self._whiten, transpose_b=True)
-        return 0.5 * tf.transpose(squared_length(standard))
+        return Density(peak - 0.5 * tf.transpose(filled.squares), peak)
 
     def _peak(self, gaps: Gaps, known: Known) -> Tensor:
         return tf.where(_has_any(known.mask), tf.transpose(gaps.log_volume) - self._log_scale, ZERO)

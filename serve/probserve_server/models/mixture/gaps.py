@@ -1,12 +1,47 @@
 """Missing cells under Gaussians with dependent columns."""
 
 from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from probserve_server.compute.tensorflow import Tensor, tf
-from probserve_server.models.mixture.factor import log_determinant
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture.factor import log_determinant, squared_length
 from probserve_server.models.normal import HALF_LOG_TAU
+
+# The precision loses digits as a column follows more closely from the others. Up to this ratio of
+# its variance to its variance given them, the loss stays below 1e-10.
+_DELICATE = 1e4
+
+
+class Precision(NamedTuple):
+    """The inverse of each component's covariance, in three forms. They are arrays or tensors."""
+
+    whiten: Any
+    """Its root, [components, width, width], which has twice the digits."""
+    matrices: Any
+    entries: Any
+    """[width x width + 2, components], ending with a row of 0 and a row of 1, for padding."""
+
+    @classmethod
+    def of(cls, whiten: Array) -> Self:
+        matrices = whiten.mT @ whiten
+        padding = np.repeat([[0.0], [1.0]], len(whiten), axis=1)
+        return cls(whiten, matrices, np.vstack([matrices.reshape(len(whiten), -1).T, padding]))
+
+
+def is_delicate(covariances: Array, precision: Precision) -> bool:
+    """Whether some Gaussian is so nearly flat that its gaps need the precision's root."""
+    ratios = np.diagonal(covariances, 0, 1, 2) * np.diagonal(precision.matrices, 0, 1, 2)
+    return bool(ratios.max() > _DELICATE)
+
+
+class Filled(NamedTuple):
+    offsets: Tensor
+    """From the means, with each gap at its conditional mean."""
+    squares: Tensor
+    """[components, rows]: their squared length in standard deviations."""
 
 
 class Gaps:
@@ -16,54 +51,46 @@ class Gaps:
     as the number of gaps, and rows need not share a pattern. Rows are [components, rows, width].
     """
 
-    def __init__(
-        self, places: Tensor, precisions: Tensor, whiten: Tensor, is_delicate: bool = False
-    ) -> None:
-        """`places` is `Known.gaps`. `precisions` is [width, width, components].
-
-        `whiten` [components, width, width] is its root, which has twice the digits. Gaussians
-        that are nearly flat in some direction need those, and for them `is_delicate` is set.
-        """
-        self._components, self._width = components, width = whiten.shape[:2]
-        self._whiten, self._is_delicate = whiten, is_delicate
-        self._precisions = tf.transpose(precisions, [2, 0, 1])
+    def __init__(self, places: Tensor, precision: Precision, is_delicate: bool) -> None:
+        """`places` is `Known.gaps`."""
+        self._precision, self._is_delicate = precision, is_delicate
+        self._components, self._width = _, width = precision.whiten.shape[:2]
         self._patterns = tf.shape(places)[0]
         self._picks = tf.one_hot(places, width, dtype=tf.float64)
-        is_gap = tf.reduce_sum(self._picks, 2)
-        places = tf.clip_by_value(places, 0, width - 1)
-        self._pairs = places[:, :, None] * width + places[:, None]
-        self._are_gaps = is_gap[:, :, None] * is_gap[:, None]
-        padding = tf.linalg.diag(1 - is_gap)
-        if is_delicate:
-            self._root = _root_by_qr(
-                self._picks @ tf.linalg.matrix_transpose(whiten)[:, None], padding
-            )
-        else:
-            block = tf.gather(tf.reshape(precisions, [-1, components]), self._pairs)
-            block = tf.transpose(block, [3, 0, 1, 2]) * self._are_gaps + padding
-            self._root = tf.linalg.cholesky(block)
-        self.log_volume = HALF_LOG_TAU * tf.reduce_sum(is_gap, 1) - log_determinant(self._root)
+        is_gap = (places >= 0) & (places < width)
+        self._padding = padding = tf.linalg.diag(tf.cast(~is_gap, places.dtype))
+        pairs = places[:, :, None] * width + places[:, None]
+        self._pairs = tf.where(is_gap[:, :, None] & is_gap[:, None], pairs, width * width + padding)
+        self._root = self._root_by_qr() if is_delicate else self._root_by_cholesky()
+        count = tf.reduce_sum(tf.cast(is_gap, tf.float64), 1)
+        self.log_volume = HALF_LOG_TAU * count - log_determinant(self._root)
         """[components, rows or 1]: the known cells' log-density, less that of the filled row."""
 
-    def filled(self, offsets: Tensor) -> Tensor:
-        """Offsets from the means, whose gaps are 0, with each gap's conditional mean."""
-        filled = offsets - self._solved(offsets @ self._precisions)
+    def fill(self, offsets: Tensor) -> Filled:
+        """From offsets whose gaps are 0."""
+        pull = offsets @ self._precision.matrices
+        standard = tf.linalg.triangular_solve(self._root, self._picked(pull))
+        filled = offsets - self._coloured(standard)
         if not self._is_delicate:
-            return filled
+            saved = tf.reshape(tf.reduce_sum(tf.square(standard), 2), [self._components, -1])
+            return Filled(filled, tf.reduce_sum(offsets * pull, 2) - saved)
         # A second solution, for what the first left over, wins back the digits that it lost.
-        return filled - self._solved(self.pull(filled))
+        rest = self._picked(self.pull(filled))
+        filled -= self._coloured(tf.linalg.triangular_solve(self._root, rest))
+        return Filled(filled, squared_length(self._whitened(filled)))
 
     def pull(self, offsets: Tensor) -> Tensor:
         """The precision times the offsets."""
-        return tf.matmul(offsets, self._whiten, transpose_b=True) @ self._whiten
+        if self._is_delicate:
+            return self._whitened(offsets) @ self._precision.whiten
+        return offsets @ self._precision.matrices
 
-    def coloured(self, normal: Tensor) -> Tensor:
+    def draw(self, normal: Tensor) -> Tensor:
         """Standard normal numbers [rows, width], as the gaps' offsets from their means.
 
         Places fall, so this is the Cholesky factor of the gaps' covariance in column order.
         """
-        picked = self._picked(normal[None])
-        return self._placed(tf.linalg.triangular_solve(self._root, picked, adjoint=True))
+        return self._coloured(self._picked(normal[None]))
 
     def variances(self) -> Tensor:
         """[components, rows or 1, width]; 0 for a known cell."""
@@ -71,24 +98,39 @@ class Gaps:
 
     def lost_precisions(self) -> Tensor:
         """The same shape: by how much the gaps lower each known cell's own precision."""
-        coupling = self._inverse_root @ (self._picks @ self._precisions[:, None])
+        coupling = self._inverse_root @ (self._picks @ self._precision.matrices[:, None])
         return tf.reduce_sum(tf.square(coupling), 2)
 
     def scatter(self, shares: Tensor) -> Tensor:
         """The covariances, summed by `shares` [rows, components]: [components, width, width]."""
         inverse, width = self._inverse_root, self._width
-        covariances = tf.matmul(inverse, inverse, transpose_a=True) * self._are_gaps
+        covariances = tf.matmul(inverse, inverse, transpose_a=True)
         weighted = tf.transpose(covariances, [1, 2, 3, 0]) * shares[:, None, None]
-        total = tf.math.unsorted_segment_sum(weighted, self._pairs, width * width)
-        return tf.reshape(tf.transpose(total), [-1, width, width])
+        total = tf.math.unsorted_segment_sum(weighted, self._pairs, width * width + 2)
+        return tf.reshape(tf.transpose(total[:-2]), [-1, width, width])
+
+    def _root_by_cholesky(self) -> Tensor:
+        block = tf.gather(self._precision.entries, self._pairs)
+        return tf.linalg.cholesky(tf.transpose(block, [3, 0, 1, 2]))
+
+    def _root_by_qr(self) -> Tensor:
+        """The same, without the product that the block is."""
+        columns = tf.matmul(self._precision.whiten[:, None], self._picks, transpose_b=True)
+        padding = tf.cast(self._padding, tf.float64) + tf.zeros_like(columns[:, :, :1])
+        upper = tf.linalg.qr(tf.concat([columns, padding], 2))[1]
+        signs = tf.where(tf.linalg.diag_part(upper) < 0, np.float64(-1), np.float64(1))
+        return tf.linalg.matrix_transpose(upper * signs[..., None])
 
     @cached_property
     def _inverse_root(self) -> Tensor:
         identity = tf.linalg.diag(tf.ones_like(self._picks[0, :, 0]))
         return tf.linalg.triangular_solve(self._root, identity)
 
-    def _solved(self, pull: Tensor) -> Tensor:
-        return self._placed(tf.linalg.cholesky_solve(self._root, self._picked(pull)))
+    def _whitened(self, offsets: Tensor) -> Tensor:
+        return tf.matmul(offsets, self._precision.whiten, transpose_b=True)
+
+    def _coloured(self, standard: Tensor) -> Tensor:
+        return self._placed(tf.linalg.triangular_solve(self._root, standard, adjoint=True))
 
     def _picked(self, rows: Tensor) -> Tensor:
         """Their gaps, as [components, patterns, most, rows of that pattern]."""
@@ -98,11 +140,3 @@ class Gaps:
     def _placed(self, picked: Tensor) -> Tensor:
         rows = tf.matmul(picked, self._picks, transpose_a=True)
         return tf.reshape(rows, [self._components, -1, self._width])
-
-
-def _root_by_qr(columns: Tensor, padding: Tensor) -> Tensor:
-    """The Cholesky factor of `columns` times their transpose, without forming that product."""
-    padded = tf.concat([columns, padding + tf.zeros_like(columns[..., :1])], 3)
-    upper = tf.linalg.qr(tf.linalg.matrix_transpose(padded))[1]
-    signs = tf.where(tf.linalg.diag_part(upper) < 0, np.float64(-1), np.float64(1))
-    return tf.linalg.matrix_transpose(upper * signs[..., None])

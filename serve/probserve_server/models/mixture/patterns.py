@@ -24,15 +24,8 @@ class Patterns:
 
     def __init__(self, mixture: Distribution, run_flops: float) -> None:
         self._mixture, self._run_flops = mixture, run_flops
-        self._places = np.array(
-            [
-                place
-                for factor, columns in reversed(mixture.columns)
-                for place in reversed(range(columns.start, columns.stop))
-                if factor.solves_gaps
-            ],
-            np.int64,
-        )
+        solved = [factor.solves_gaps for factor in mixture.factors]
+        self._places = np.flatnonzero(np.repeat(solved, [f.width for f in mixture.factors]))
         self.row_flops = 5 * mixture.flops + _CELL_FLOPS * mixture.components * mixture.width
         """What a row with gaps costs, besides its systems."""
 
@@ -61,7 +54,7 @@ class Patterns:
                 arguments += [mask[chosen], self._listed(own[:1] if are_alike else own)]
             return program(*arguments)
 
-        if all((gaps == gaps[0]).all() for gaps in missing):
+        if len(missing[0]) == 1 or all((gaps == gaps[0]).all() for gaps in missing):
             return run_some(slice(None), True)
         batches = list(self._batches(missing))
         parts = [run_some(*batch) for batch in batches]
@@ -89,6 +82,7 @@ class Patterns:
             rest = rest[size:]
 
     def _listed(self, missing: Array) -> Array:
-        most = max(1, np.count_nonzero(missing, axis=1).max())
-        first = np.argsort(~missing, axis=1, kind="stable")[:, :most]
-        return np.where(np.take_along_axis(missing, first, 1), self._places[first], -1)
+        places = np.where(missing, self._places, -1)
+        places.sort(axis=1)
+        most = missing.sum(axis=1).max()
+        return places[:, : -most - 1 : -1].copy() if most else np.full((len(missing), 1), -1)

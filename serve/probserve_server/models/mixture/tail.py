@@ -45,23 +45,25 @@ class GappedTail:
         cumulants[:] = [[0.5], [0.5], [1]]
         for place, table in mixture.tables.items():
             cumulants[place] = _surprise_cumulants(table)
-        self._cumulants = cumulants.reshape(mixture.width, -1)
+        self._cumulants = np.ascontiguousarray(cumulants.transpose(1, 0, 2))
         self._is_gaussian = ~np.isin(np.arange(mixture.width), list(mixture.tables))
 
     def prob(self, scores: Outputs, scored: Array, log_rarity: Array) -> Array:
         """From what `Programs.score` gave for the `scored` parts, and each row's `log_rarity`."""
-        mean, variance, third = np.split(scored @ self._cumulants, 3, axis=1)
+        mean, variance, third = scored.astype(np.float64) @ self._cumulants
+        variance = np.maximum(variance, _LEAST_VARIANCE)
+        scale = np.maximum(third / (2 * variance), 0.1 * np.sqrt(variance))
+        shape, joint = variance / scale**2, scores["joint"] + log_rarity[:, None]
         with np.errstate(all="ignore"):
-            variance = np.maximum(variance, _LEAST_VARIANCE)
-            scale = np.maximum(third / (2 * variance), 0.1 * np.sqrt(variance))
-            shape, level = variance / scale**2, scores["joint"].max(axis=1) + log_rarity
-            depth = scores["prior"] + scores["peak"] - level[:, None]
+            depth = scores["prior"] + scores["peak"] - joint.max(axis=1, keepdims=True)
             beyond = special.gammaincc(shape, np.maximum(shape + (depth - mean) / scale, 0))
-            total = np.nan_to_num(np.exp(scores["prior"]) * beyond).sum(axis=1)
+            # Where a component or the row is impossible, `fmax` turns the NaN into 0.
+            total = np.fmax(np.exp(scores["prior"]) * beyond, 0).sum(axis=1)
+        if not (has_gaussians := scored @ self._is_gaussian).all():
             # Categories alone have a mass, which no smooth curve may fall below.
-            own = np.exp(scores["joint"] + log_rarity[:, None]).sum(axis=1)
-        least = np.where((scored & self._is_gaussian).any(axis=1), 0, np.nan_to_num(own))
-        return np.minimum(np.maximum(total, least), 1)  # type: ignore[no-any-return]
+            own = np.exp(np.where(has_gaussians[:, None], -np.inf, joint)).sum(axis=1)
+            total = np.fmax(total, own)
+        return np.minimum(total, 1)  # type: ignore[no-any-return]
 
 
 def _surprise_cumulants(table: Array) -> list[Array]:
