@@ -14,10 +14,9 @@ from numpy.testing import assert_array_equal
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 from tests.support import cases
 from tests.support.cases import assert_near
@@ -133,7 +132,10 @@ def test_gaps_are_filled_in_the_callers_units(served):
         (lambda: GaussianMixture(), "not fitted"),
         (lambda: KMeans(2).fit(_UNIT), "KMeans' is not supported"),
         (lambda: Mine().fit(_UNIT), "Mine' is not supported"),
-        (lambda: make_pipeline(PCA(2), GaussianMixture()).fit(_UNIT), "PCA' is not supported"),
+        (
+            lambda: make_pipeline(Normalizer(), GaussianMixture()).fit(_UNIT),
+            "Normalizer' is not supported (step 'normalizer')",
+        ),
         (lambda: {"model": GaussianMixture().fit(_UNIT)}, "'dict' is not supported"),
     ],
 )
@@ -162,7 +164,6 @@ def test_no_library_that_wrote_a_file_is_needed_to_read_it():
         "sklearn",
         "joblib",
         "skops",
-        "scipy",
         "torch",
         "gym",
         "gymnasium",

@@ -92,10 +92,10 @@ def _show_bundle(folder: Path) -> None:
 
 
 def _show_limits(spec: Spec) -> None:
-    """What a mixture's pipeline drops, and what it makes impossible."""
+    """The columns that a mixture does not use, and what its pipeline makes impossible."""
     if not isinstance(spec, MixtureSpec):
         return
-    _show({"dropped": spec.selection and _listed(spec.selection.dropped)})
+    _show({"left out": _listed(spec.left_out or ())})
     lacks = spec.lacks or {}
     for cause in dict.fromkeys(lacks.values()):
         _show({"lacks": f"{_listed(a for a in lacks if lacks[a] == cause)}, since {cause}"})

@@ -57,6 +57,9 @@ def _check_method(name: str, model: Model, call: Call) -> None:
         raise Unsupported(f"model {name!r} cannot stream its samples; use Sample")
     allowed = model.options[call.method]
     for option in call.options:
+        if option in model.lacks:
+            cause = model.lacks[option]
+            raise InvalidField(option, f"model {name!r} does not have this option, since {cause}")
         if option not in allowed:
             raise InvalidField(
                 option,

@@ -158,7 +158,7 @@ class Model(ABC):
     results: Mapping[str, Mapping[str, Result]]
     """For each method, every result by row that it can give, whatever the options."""
     lacks: Mapping[str, str] = {}
-    """Why it has not got a method that others of its kind have."""
+    """Why it has not got a method, an option or an input that others of its kind have."""
     row_options: Mapping[str, Result] = {}
     """The options that are tensors, with a row for each row of a call or one for all."""
     needs_given = False

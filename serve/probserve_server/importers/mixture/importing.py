@@ -19,7 +19,7 @@ from probserve_server.importers.sources.pickles import read_pickle
 from probserve_server.importers.sources.skops import read_skops
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture import parameters
-from probserve_server.models.mixture.spec import CategoricalSpec, MixtureSpec
+from probserve_server.models.mixture.spec import GIVE_CELLS, CategoricalSpec, MixtureSpec
 from probserve_server.readers.arrays import finite_numbers, read_npz
 from probserve_server.readers.text import read_json
 
@@ -50,16 +50,36 @@ def mixture_draft(
     with reading(where, "a mixture"):
         found = read()
         parameters.probabilities("the mixture weights", found.weights)
+    names = found.columns if columns is None else columns
     fields = {
         "components": len(found.weights),
         "factors": [spec for spec, _ in found.factors],
-        "columns": found.columns if columns is None else columns,
+        "columns": names,
         "labels": labels or None,
         "log_offsets": found.log_offsets is not None or None,
         "scaled": found.scaling is not None or None,
+        "types": found.types,
+        "transform": found.transform,
+        "lacks": found.lacks or None,
     }
-    spec = manifest.parse(MixtureSpec, fields, str(where))
-    return Draft("mixture", spec, origin, found.tensors())
+    spec = manifest.parse(MixtureSpec, fields | _selected(found, names, where), str(where))
+    return Draft("mixture", spec, origin, found.tensors(), format=spec.format)
+
+
+def _selected(found: Parts, names: list[str] | None, where: Path | str) -> dict[str, Any]:
+    """The fields that differ if a pipeline drops columns."""
+    if found.dropped is None:
+        return {}
+    width, used, step = found.dropped
+    selection = {"width": width, "used": used}
+    if names is None:
+        cause = f"{step} drops a column, and the others have no names (--columns gives them some)"
+        lacks = dict.fromkeys(GIVE_CELLS, cause) | (found.lacks or {})
+        return {"selection": selection, "lacks": lacks}
+    if len(names) != width:
+        raise FileError(f"{where}: got {len(names)} column names for {width} columns")
+    others = [names[place] for place in sorted(set(range(width)) - set(used))]
+    return {"selection": selection, "columns": [names[place] for place in used], "left_out": others}
 
 
 def _read(source: Source) -> Parts:

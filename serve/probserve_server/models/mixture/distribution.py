@@ -63,6 +63,7 @@ class Distribution:
         """By its place in a row, each categorical cell's probabilities [components, categories]."""
         self.flops = sum(factor.flops for factor in self.factors) + 50 * self.components
         self.noise_width = self.components + sum(factor.noise_width for factor in self.factors)
+        self.is_scaled = bool(spec.scaled)
         self._units = Scaled(self.width, stored) if spec.scaled else Unscaled()
         self.excess = self._log_mass + self._units.log_volume
         """By how much a complete row's `log_prob`, with nothing given, exceeds its log-density."""

@@ -1,5 +1,7 @@
 """A mixture as a distribution over rows, given any of their cells."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from probserve_server.bundle.reading import Bundle
@@ -7,18 +9,29 @@ from probserve_server.compute.graph import Graph
 from probserve_server.errors import InvalidField
 from probserve_server.models import inputs, results
 from probserve_server.models.base import Cost, Job, Model
-from probserve_server.models.calls import RESPONSIBILITIES, SAMPLE, SCORE, Array, Call, Outputs
+from probserve_server.models.calls import (
+    RESPONSIBILITIES,
+    SAMPLE,
+    SCORE,
+    Array,
+    Call,
+    Outputs,
+    Payload,
+)
 from probserve_server.models.draws import DRAW_OPTIONS, Draws, draws_per_row
 from probserve_server.models.mixture.cells import CellReader
 from probserve_server.models.mixture.costs import Costs
 from probserve_server.models.mixture.distribution import Distribution
 from probserve_server.models.mixture.factor import Stored
 from probserve_server.models.mixture.runners import IMPOSSIBLE, MixtureRunners
+from probserve_server.models.mixture.selection import SelectingReader
 from probserve_server.models.mixture.spec import MixtureSpec
+from probserve_server.models.mixture.transform import Transform
 from probserve_server.models.mixture.unseen import NewLabels
 from probserve_server.models.rows import RowJob, RowRunner
 
 _ROW_TENSOR_BYTES = 16  # The tags and the shape of an array that a row has to itself.
+_RESULTS_OF = {"explain": ("expected", "column_tail_prob"), "impute": ("imputed",)}
 
 
 class Mixture(Model):
@@ -34,26 +47,32 @@ class Mixture(Model):
         }
         mixture = Distribution(spec, Stored(bundle.weight, graph.weight, spec.components))
         self._distribution, self._is_typed = mixture, bool(spec.types)
-        self._runners = MixtureRunners(spec, mixture, graph)
-        self._costs = Costs(spec, mixture, self._runners.patterns)
-        self._cells = CellReader(spec)
-        self._labels = NewLabels(spec.row_shapes()[0].columns)
+        self._transform = Transform(spec.transform, bundle.weight) if spec.transform else None
+        inner = spec.behind_pipeline()
+        self._runners = MixtureRunners(inner, mixture, graph, self._transform)
+        self._costs = Costs(inner, mixture, self._runners.patterns)
+        self._cells = SelectingReader(spec, spec.selection) if spec.selection else CellReader(spec)
+        self._labels = NewLabels(inner.row_shapes()[0].columns)
+        self._names = spec.columns or (spec.selection and spec.selection.used)
         self._nothing_given = np.full((1, self._cells.width), np.nan)
         self.results = _results(self._cells.width, spec.components, self._labels.are_possible)
+        if spec.lacks:
+            self._withdraw({str(ability): cause for ability, cause in spec.lacks.items()})
 
     def estimate(self, call: Call, enough: int) -> Cost:
         costs, runner = self._costs, self._runner(call, complete=False)
         rows, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
-        flops = 0 if call.given is None else costs.of_given(call.given)
+        flops = 0 if call.given is None else self._cost_of_given(call.given)
         if call.method == SAMPLE:
             rows *= draws_per_row(call.options)
             flops, state = 2 * (flops + costs.of_values(None)), state + 16 * rows
         else:
             count, values = self._cells.measure("values", call.values)
             rows, state = max(rows, count), state + values
-            flops += costs.of_values(call.values)
+            seen = self._preview("values", call.values)
+            flops += self._runners.score.flops if self._transform else costs.of_values(seen)
             if runner is self._runners.impute or runner is self._runners.explain:
-                flops += costs.of_beliefs(call.values)
+                flops += costs.of_beliefs(seen)
         row_bytes = runner.row_bytes
         if self._labels.are_allowed(call.options):
             state += 9 * rows * self._cells.width
@@ -65,6 +84,8 @@ class Mixture(Model):
         if call.method == SAMPLE:
             return self._prepare_sample(call, allows_new)
         values, complete = self._cells.read("values", call.values, allows_new)
+        if not complete and "gaps" in self.lacks:
+            self._refuse_gap(values)
         given = self._nothing_given
         if call.given is not None:
             given = self._read_condition(call, values, allows_new)
@@ -82,11 +103,51 @@ class Mixture(Model):
     def warm_up(self) -> None:
         self._runners.warm_up()
         self.drift = self._runners.drift
+        if self.lacks:
+            self._warm_up_what_is_left()
+            return
         row = self.run(Call("", SAMPLE))["values"]
         self.run(Call("", SAMPLE, given=self._nothing_given))
         self.run(Call("", SCORE, row, row, options={"explain": True}))
         self.run(Call("", SCORE, self._nothing_given))
         self.run(Call("", RESPONSIBILITIES, self._nothing_given, options={"impute": True}))
+
+    def _withdraw(self, causes: dict[str, str]) -> None:
+        """Takes what the pipeline makes impossible out of the methods, options and results."""
+        self.lacks = {SAMPLE if name == "draws" else name: why for name, why in causes.items()}
+        gone = {result for name in causes for result in _RESULTS_OF.get(name, ())}
+        self.options = {
+            method: options.difference(causes)
+            for method, options in self.options.items()
+            if method not in self.lacks
+        }
+        self.results = {
+            method: {name: r for name, r in self.results[method].items() if name not in gone}
+            for method in self.options
+        }
+
+    def _warm_up_what_is_left(self) -> None:
+        blank = np.full((1, self.spec.row_shapes()[0].width), np.nan)
+        if "gaps" not in self.lacks:
+            self.run(Call("", SCORE, blank))
+
+    def _preview(self, field: str, payload: Payload | None) -> Payload | None:
+        cells = self._cells
+        return cells.preview(field, payload) if isinstance(cells, SelectingReader) else payload
+
+    def _cost_of_given(self, given: Payload) -> float:
+        self._allow_given()
+        return self._costs.of_given(self._preview("given", given))
+
+    def _allow_given(self) -> None:
+        if cause := self.lacks.get("given"):
+            raise InvalidField("given", f"this model cannot condition on cells, since {cause}")
+
+    def _refuse_gap(self, values: Array) -> NoReturn:
+        row, place = np.argwhere(np.isnan(values))[0].tolist()
+        cell = f"row {row}, column {self._names[place] if self._names else place!r}"
+        why = f"this model needs complete rows, since {self.lacks['gaps']}"
+        raise InvalidField("values", f"{cell} is missing; {why}", row)
 
     def _runner(self, call: Call, complete: bool) -> RowRunner:
         runners = self._runners
@@ -112,6 +173,7 @@ class Mixture(Model):
             raise InvalidField("given", IMPOSSIBLE.format(row=impossible[0]), impossible[0])
 
     def _read_condition(self, call: Call, values: Array, allows_new: bool) -> Array:
+        self._allow_given()
         given, _ = self._cells.read("given", call.given, allows_new)
         inputs.require_rows("given", len(given), "values", len(values))
         agrees = (values == given) | np.isnan(values) | np.isnan(given)

@@ -20,19 +20,25 @@ from probserve_server.models.mixture.programs import Input, Programs
 from probserve_server.models.mixture.scoring import Rows, Scorer, outward
 from probserve_server.models.mixture.spec import MixtureSpec
 from probserve_server.models.mixture.tiles import Tiles
+from probserve_server.models.mixture.transform import Transform
 from probserve_server.models.rows import VALID, RowRunner
 
 _SCRATCH_CELLS = 1 << 21
 _SYSTEM_ROWS = 256  # Each row of a step can need a factorisation of its own.
 _SYSTEM_CELLS = 1 << 18
 IMPOSSIBLE = "row {row} has probability 0 under the model, so nothing can be conditional on it"
+_NO_CELL = "a draw for row {row} is beyond the range of the PowerTransformer, so it has no value"
 
 
 class MixtureRunners:
     """`score` and `assign` take complete rows without types; the others take any, or draw."""
 
-    def __init__(self, spec: MixtureSpec, mixture: Distribution, graph: Graph) -> None:
+    def __init__(
+        self, spec: MixtureSpec, mixture: Distribution, graph: Graph, transform: Transform | None
+    ) -> None:
+        """Only `score` and `assign` apply the `transform`. `spec` describes its features."""
         self._spec, self._mixture = spec, mixture
+        self._has_powers = any(typed.column.type == "power" for typed in spec.types or ())
         self.layout = layout = Layout(spec.typed_columns())
         self._programs = programs = Programs(mixture, functools.partial(_build, graph))
         self.patterns = programs.patterns
@@ -41,7 +47,7 @@ class MixtureRunners:
         self._tiles = Tiles(mixture, graph)
         scratch = max(mixture.noise_width, *(factor.scratch for factor in mixture.factors))
         self._step_rows = max(1, min(4096, _SCRATCH_CELLS // scratch))
-        self._build_runners()
+        self._build_runners(transform)
 
     def warm_up(self) -> None:
         """Also makes the draws behind `tail_prob` and `drift`, without which nothing can score."""
@@ -51,27 +57,33 @@ class MixtureRunners:
         self.drift = MixtureDriftMonitor(self._spec, self._mixture.weights, self._tail.edge, draws)
         self.score.watch = self.assign.watch = self.drift.watch_complete
 
-    def _build_runners(self) -> None:
+    def _build_runners(self, transform: Transform | None) -> None:
         mixture, tiles, width = self._mixture, self._tiles, self.layout.width
         flops, components = mixture.flops, mixture.components
         self.score = RowRunner(self._score_plain, tiles.step_rows, flops, 24, "")
         self.assign = RowRunner(self._assign_plain, tiles.step_rows, flops, 16 + 8 * components, "")
+        if transform:
+            self.score = _after(transform, self._score_plain, self.score)
+            self.assign = _after(transform, self._assign_plain, self.assign)
         flops = 2 * flops + 200 * mixture.noise_width
+        invalid = _NO_CELL if self._has_powers else IMPOSSIBLE
         if self._spec.types:
-            self.sample = self._runner(self._sample, 1 + width)
+            self.sample = self._runner(self._sample, 1 + width, invalid)
         else:
             self.sample = RowRunner(self._sample, self._step_rows, flops, 24 + 8 * width, "")
-        self.sample_given = self._runner(self._sample_given, 1 + width)
+        self.sample_given = self._runner(self._sample_given, 1 + width, invalid)
         self.score_any = self._runner(self._score, 1)
         self.explain = self._runner(functools.partial(self._score, explain=True), 1 + 2 * width)
         self.assign_any = self._runner(self._assign, components)
         self.impute = self._runner(self._impute, components + width)
 
-    def _runner(self, run: Callable[..., Outputs], extra_outputs: int) -> RowRunner:
+    def _runner(
+        self, run: Callable[..., Outputs], extra_outputs: int, invalid: str = IMPOSSIBLE
+    ) -> RowRunner:
         rows, mixture = self._step_rows, self._mixture
         if solved := mixture.components * self.patterns.width:
             rows = min(rows, max(_SYSTEM_ROWS, _SYSTEM_CELLS // solved))
-        return RowRunner(run, rows, math.inf, 16 + 8 * extra_outputs, IMPOSSIBLE)
+        return RowRunner(run, rows, math.inf, 16 + 8 * extra_outputs, invalid)
 
     def _own_draws(self) -> Outputs:
         """What Sample draws for `tail.SEED`, with its scores, made a bounded step at a time."""
@@ -79,12 +91,21 @@ class MixtureRunners:
         parts = []
         for start in range(0, tail.DRAWS, self._step_rows):
             own = keys[start : start + self._step_rows]
-            values = self._draw(own, np.zeros((len(own), 1), bool))["values"]
-            scores = self._score_drawn(values)[0]
+            values, scores = self._own_step(own)
             watched = {"values": values[:, :MOST_COLUMNS].copy()}
-            watched["typicality"] = scores.get("typicality", scores["log_prob"])
+            watched["typicality"] = scores["typicality" if "typicality" in scores else "log_prob"]
             parts.append(watched | {"component": scores["component"]})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _own_step(self, keys: Array) -> tuple[Array, Outputs]:
+        greedy = np.zeros((len(keys), 1), bool)
+        if not self._has_powers:
+            values = self._draw(keys, greedy)["values"]
+            return values, self._score_drawn(values)[0]
+        # A draw beyond a power transform's range has no cell, but it still has its rank.
+        uniform, choices = self._noise(keys, greedy)
+        parts = self._programs.draw(uniform, greedy)["values"]
+        return self.layout.decode(parts, choices), self._tiles.score(parts)
 
     def _score_plain(self, cells: Array) -> Outputs:
         self.drift.columns.watch(cells)
@@ -129,7 +150,7 @@ class MixtureRunners:
         return self._scorer.score(rows)
 
     def _watched(self, rows: Rows, scores: Outputs) -> Outputs:
-        self.drift.count_any(rows.cells, rows.scored.all(axis=1), scores)
+        self.drift.count_any(rows.cells, np.asarray(rows.scored.all(axis=1)), scores)
         return scores
 
     def _noise(self, keys: Array, greedy: Array) -> tuple[Array, Array]:
@@ -153,6 +174,8 @@ class MixtureRunners:
             return self._tiles.score(values), self._mixture.excess
         rows = self._scorer.rows(values, conditions)
         excess = self._mixture.excess * ~rows.given.any(axis=1)
+        if self._has_powers:
+            excess -= np.where(rows.has_jacobian, 0, rows.total(rows.encoded.log_jacobian))
         return self._scores(rows), excess + rows.total(rows.encoded.log_rarity)
 
     def _sample(self, keys: Array, greedy: Array) -> Outputs:
@@ -167,8 +190,18 @@ class MixtureRunners:
 
     def _scored(self, drawn: Outputs, greedy: Array, conditions: Array | None = None) -> Outputs:
         scores, excess = self._score_drawn(drawn["values"], conditions)
+        if self._has_powers:
+            has_cells = np.isfinite(scores["log_prob"])
+            scores[VALID], excess = has_cells, np.where(has_cells, excess, 0)
         density = np.where(greedy[:, 0], 0.0, scores["log_prob"] - excess)
         return drawn | _only(scores) | {"sampling_log_prob": density}
+
+
+def _after(transform: Transform, run: Callable[[Array], Outputs], plain: RowRunner) -> RowRunner:
+    """`plain`, which does `run`, for rows that first go through `transform`."""
+    rows = max(1, min(plain.max_batch_size, _SCRATCH_CELLS // transform.scratch))
+    flops = plain.flops + transform.flops
+    return RowRunner(lambda cells: run(transform.features(cells)), rows, flops, plain.row_bytes, "")
 
 
 def _only(scores: Outputs, *names: str) -> Outputs:

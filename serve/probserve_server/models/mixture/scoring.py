@@ -18,6 +18,8 @@ class Rows(NamedTuple):
     given: Array
     scored: Array
     encoded: Encoded
+    has_jacobian: Array | bool = True
+    """By row. A scaled model's score has none, unless a cell is given."""
 
     def total(self, terms: Array) -> Array:
         """Over each row's scored cells."""
@@ -27,14 +29,16 @@ class Rows(NamedTuple):
 class Scorer:
     def __init__(self, layout: Layout, mixture: Distribution, programs: Programs) -> None:
         self._layout, self._programs = layout, programs
-        self._tail = GappedTail(mixture)
+        self._tail, self._is_scaled = GappedTail(mixture), mixture.is_scaled
 
     def rows(self, values: Array, conditions: Array | None = None) -> Rows:
         if conditions is None:
             cells, given = values, np.zeros(values.shape, bool)
         else:
             cells = np.where(given := ~np.isnan(conditions), conditions, values)
-        return Rows(cells, given, ~(np.isnan(cells) | given), self._layout.encode(cells))
+        scored = ~(np.isnan(cells) | given)
+        has_jacobian = np.asarray(given.any(axis=1)) if self._is_scaled else True
+        return Rows(cells, given, scored, self._layout.encode(cells), has_jacobian)
 
     def score(self, rows: Rows) -> Outputs:
         """What `Programs.score` gives, with `log_prob` in the caller's units."""
@@ -46,7 +50,7 @@ class Scorer:
         return self._tail.prob(scores, scored, rows.total(rows.encoded.log_rarity))
 
     def _known_parts(self, rows: Rows, mask: Array) -> Array:
-        return mask[:, self._layout.owners] & ~np.isnan(rows.encoded.parts)  # type: ignore[no-any-return]
+        return mask[:, self._layout.owners] & ~np.isnan(rows.encoded.parts)
 
 
 def outward(rows: Rows, scores: Outputs) -> Outputs:
@@ -56,5 +60,5 @@ def outward(rows: Rows, scores: Outputs) -> Outputs:
     caller's units would make every large amount look odd, only because it is spread more thinly.
     """
     typicality = scores["log_prob"] + rows.total(rows.encoded.log_rarity)
-    log_prob = typicality + rows.total(rows.encoded.log_jacobian)
+    log_prob = typicality + rows.total(rows.encoded.log_jacobian) * rows.has_jacobian
     return scores | {"log_prob": log_prob, "typicality": typicality}

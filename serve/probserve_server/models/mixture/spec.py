@@ -76,8 +76,6 @@ class Selection(Record):
 
     width: Width
     used: Places
-    dropped: tuple[str, ...] = ()
-    """The names of the others, if the columns have names."""
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:
@@ -142,7 +140,7 @@ class MixtureSpec(Spec):
         names, types = self.columns or (), self._own_columns()
         if self.columns is not None and len(names) != len(types):
             raise ValueError(f"got {len(names)} column names for {len(types)} columns")
-        every = names + (self.selection.dropped if self.selection else ())
+        every = names + ((self.selection and self.left_out) or ())
         if len(set(every)) != len(every) or "" in every:
             raise ValueError("column names must be distinct and not empty")
         counts = {n: _categories(column) for n, column in zip(names, types, strict=False)}
@@ -161,7 +159,7 @@ class MixtureSpec(Spec):
     @property
     def format(self) -> Format:
         later = (self.types, self.calibration, self.selection, self.transform, self.lacks)
-        return 2 if any(later) else 1
+        return 2 if any(later) or self.left_out is not None else 1
 
     def typed_columns(self) -> tuple[TypedColumn, ...]:
         plain = {n: Category(categories=n) if n else Real() for n in set(self.categories)}
