@@ -11,7 +11,7 @@ from benchmarks.tables.table import Table, fitted, read_tables
 MEASURES = ("anomalies", "support", "wrong-cell", "imputation", "tails", "speed")
 
 
-def measure(table: Table, wanted: list[str]) -> Iterator[tuple[str, str]]:
+def measure(table: Table, wanted: list[str], seed: int) -> Iterator[tuple[str, str]]:
     with fitted(table.train) as model:
         yield "components", str(model.responsibilities(table.train[:1]).responsibilities.shape[1])
         if "anomalies" in wanted and table.has_anomalies:
@@ -23,7 +23,7 @@ def measure(table: Table, wanted: list[str]) -> Iterator[tuple[str, str]]:
         if "imputation" in wanted and not table.has_anomalies:
             yield "imputation RMSE", _listed(measures.imputation_errors(table, model), ".3f")
     if "tails" in wanted:
-        yield "held-out rows in the 1% tail", _listed(measures.tail_shares(table), ".2%")
+        yield "held-out rows in the 1% tail", _listed(measures.tail_shares(table, seed), ".2%")
     if "speed" in wanted and table.has_anomalies:
         yield "seconds to fit", _listed(measures.fitting_seconds(table), ".2f")
 
@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds NAME-train.csv and NAME-test.csv")
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
     parser.add_argument("--table", nargs="+", help="some of the names")
+    parser.add_argument("--seed", type=int, default=0, help="of the five folds")
     arguments = parser.parse_args()
     tables = [t for t in read_tables(arguments.folder) if t.name in (arguments.table or [t.name])]
     if not tables:
@@ -45,7 +46,7 @@ def main() -> None:
         )
     logging.disable(logging.WARNING)
     for table in tables:
-        for what, figures in measure(table, arguments.only):
+        for what, figures in measure(table, arguments.only, arguments.seed):
             print(f"{table.name}: {what}: {figures}", flush=True)
 
 

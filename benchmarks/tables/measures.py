@@ -34,9 +34,9 @@ def auc(table: Table, model: LocalModel) -> dict[str, float]:
     return {name: roc_auc_score(is_anomaly, found) for name, found in scores.items()}
 
 
-def tail_shares(table: Table) -> dict[str, float]:
+def tail_shares(table: Table, seed: int) -> dict[str, float]:
     """Of held-out rows, the share whose `tail_prob` is below 0.01."""
-    rows, random = table.ordinary, np.random.default_rng(0)
+    rows, random = table.ordinary, np.random.default_rng(seed)
     folds, found = random.permutation(len(rows)) % _FOLDS, defaultdict(list)
     for fold in range(_FOLDS):
         with fitted(rows[folds != fold]) as model:

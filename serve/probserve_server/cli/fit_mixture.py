@@ -133,7 +133,7 @@ def mixture(
     fit_report.describe(dataset)
     with (
         training(devices) as replicas,
-        progress("Fitting", components and len(components) * settings.restarts) as show,
+        progress("Fitting", len(components) * settings.restarts if components else None) as show,
     ):
         from probserve_server.fit.mixture.em import Step
         from probserve_server.fit.mixture.fitting import fit_mixture

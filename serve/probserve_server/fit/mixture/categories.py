@@ -24,7 +24,7 @@ class CategoricalFit(FactorFit):
         return {"probabilities": (components, self._gap)}
 
     def codes(self, cells: Array) -> Array:
-        return np.nan_to_num(cells + self._firsts, nan=self._gap).astype(np.intp)
+        return np.nan_to_num(cells + self._firsts, nan=self._gap).astype(np.intp)  # type: ignore[no-any-return]
 
     def start(self, cells: Array, shares: Array) -> Parameters:
         counts = np.zeros((self._gap + 1, shares.shape[1]))

@@ -38,7 +38,7 @@ class Field:
 
     @property
     def known(self) -> Array:
-        return self.cells[~np.isnan(self.cells)]  # type: ignore[no-any-return]
+        return self.cells[~np.isnan(self.cells)]
 
 
 class FieldReader:

@@ -17,7 +17,6 @@ from probserve_server.errors import InvalidInput
 from probserve_server.fit.mixture import eager
 from probserve_server.fit.mixture.dataset import Dataset, read_dataset
 from probserve_server.fit.mixture.em import Em, Run, Step
-from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.frames import is_array
 from probserve_server.fit.mixture.held_out import calibrate
 from probserve_server.fit.mixture.options import parse_options
@@ -114,8 +113,9 @@ def fit_mixture(
     size = best.components
     if not parts.types:
         return Fit(data, search.runs, size, best, search.held_out, parts, _spec(data, parts, best))
-    folds, spec = Folds(em, settings.seed), _spec(data, parts, best)
-    calibration = calibrate(spec, best.parameters, data.cells, folds, settings.seed)
+    calibration = calibrate(
+        _spec(data, parts, best), best.parameters, data.cells, em, settings.seed
+    )
     best = _served(best, len(data.cells), keeps_places=sizes is not None)
     spec = _spec(data, parts, best).model_copy(update={"calibration": calibration})
     return Fit(data, search.runs, size, best, search.held_out, parts, spec)

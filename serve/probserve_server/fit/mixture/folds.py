@@ -17,11 +17,11 @@ _CLIPPED_SHARE = 0.02
 
 
 class Folds:
-    """Five random folds, or as few of them as hold about 3,000 rows."""
+    """Random folds, or as few of them as hold about 3,000 rows."""
 
-    def __init__(self, em: Em, seed: int) -> None:
+    def __init__(self, em: Em, seed: int, count: int = _FOLDS) -> None:
         rows = np.random.default_rng(seed).permutation(np.flatnonzero(em.data.known_cells))
-        size = min(-(-len(rows) // _FOLDS), _HELD_ROWS)
+        size = min(-(-len(rows) // count), _HELD_ROWS)
         starts = range(0, min(len(rows), _HELD_ROWS - size // 2), size)
         self.held = [rows[start : start + size] for start in starts]
         self.held_rows = sum(map(len, self.held))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from probserve_server.fit.mixture import eager
+from probserve_server.fit.mixture.em import Em
 from probserve_server.fit.mixture.factor import Parameters
 from probserve_server.fit.mixture.folds import Folds
 from probserve_server.models.calls import Array
@@ -10,14 +11,17 @@ from probserve_server.models.mixture.calibration import Calibration, Curve, Gapp
 from probserve_server.models.mixture.spec import MixtureSpec
 
 _LEAST_ROWS = 50
+_FOLDED_ROWS = 6000
 _BLANKED_SHARES = (0.1, 0.3, 0.7)
 _BLANKED_ROWS = 1500
 
 
 def calibrate(
-    spec: MixtureSpec, parameters: Parameters, cells: Array, folds: Folds, seed: int
+    spec: MixtureSpec, parameters: Parameters, cells: Array, em: Em, seed: int
 ) -> Calibration | None:
     """`cells` are the table's rows. None if they are too few."""
+    # Without a fifth of a small table, a fit would be much worse than the one that is served.
+    folds = Folds(em, seed, int(np.clip(_FOLDED_ROWS // len(cells), 5, 20)))
     if folds.held_rows < _LEAST_ROWS:
         return None
     random, found = np.random.default_rng(seed), []

@@ -5,6 +5,7 @@ needs. With those statistics at hand, a step is two products, with no graph to t
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -57,7 +58,7 @@ class HostExpectation:
         pairs = zip(self._statistics, terms["factors"], strict=True)
         densities, collectors = zip(*(own.expect(found) for own, found in pairs), strict=True)
         # NumPy reduces over a short axis quickly only if it is the first.
-        joint = np.ascontiguousarray(sum(densities).T) + terms["log_weights"][:, None]
+        joint = np.ascontiguousarray(reduce(np.add, densities).T) + terms["log_weights"][:, None]
         best = joint.max(axis=0)
         shares = np.exp(np.maximum(joint - best, _NO_SHARE))
         shares /= (totals := shares.sum(axis=0))

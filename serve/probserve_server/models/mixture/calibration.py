@@ -45,7 +45,7 @@ class Curve(Record):
         return np.interp(scores, levels, log_shares, right=0) + below  # type: ignore[no-any-return]
 
     def prob(self, scores: Array) -> Array:
-        return np.exp(self.log_share(scores))  # type: ignore[no-any-return]
+        return np.exp(self.log_share(scores))
 
     def edge(self, share: float) -> float:
         """The score whose `prob` is `share`."""
@@ -75,7 +75,7 @@ class Calibration(Record):
     gapped: Annotated[tuple[GappedCurve, ...], Field(min_length=1)]
 
     def of_gapped(self, approximate: Array, known: Array) -> Array:
-        """For rows that have this share of their cells scored, between the two nearest curves."""
+        """For rows that have this share of their cells known, between the two nearest curves."""
         curves = sorted(self.gapped, key=lambda curve: curve.known)
         anchors = [curve.known for curve in curves]
         scores = _log(approximate)
@@ -87,4 +87,4 @@ class Calibration(Record):
 
 
 def _log(probabilities: Array) -> Array:
-    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))  # type: ignore[no-any-return]
+    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))

@@ -26,30 +26,30 @@ class Costs:
         gaps = _gaps(values, self._width)
         if not (self._hides_gaps or np.count_nonzero(gaps)):
             return self._complete
-        return self._complete + self._gapped(gaps, 0)
+        return self._complete + self._gapped(gaps)
 
-    def of_given(self, given: Payload | None) -> float:
-        """On top of that. Columns that it does not name are gaps too."""
+    def of_given(self, given: Payload | None, uses: float) -> float:
+        """On top of that, if each of its rows serves so many. Absent columns are gaps too."""
         gaps = _gaps(given, self._width)
-        return self._gapped(gaps, max(0, self._width - gaps.shape[1]))
+        return self._gapped(gaps, max(0, self._width - gaps.shape[1]), uses)
 
     def of_beliefs(self, values: Payload | None) -> float:
         """On top of that, to impute or to explain."""
-        return self._beliefs + self._gapped(_gaps(values, self._width), 0)
+        return self._beliefs + self._gapped(_gaps(values, self._width))
 
-    def _gapped(self, gaps: Array, absent: int) -> float:
+    def _gapped(self, gaps: Array, absent: int = 0, uses: float = 1) -> float:
         """Rows of one pattern share its systems."""
         keys = np.packbits(gaps, axis=1)
         patterns = gaps[list({key.tobytes(): row for row, key in enumerate(keys)}.values())]
         systems = self._patterns.system_flops(np.count_nonzero(patterns, axis=1) + absent)
-        return self._patterns.row_flops + float(systems.sum()) / max(1, len(gaps))
+        return self._patterns.row_flops + float(systems.sum()) / max(1, len(gaps) * uses)
 
 
 def _gaps(payload: Payload | None, width: int) -> Array:
     """Of some rows from all over the call, bool [rows, columns]. Nothing is checked yet."""
     if type(payload) is np.ndarray:
         rows = payload if payload.ndim == 2 else payload.reshape(-1, width)
-        return np.isnan(rows[:: 1 + len(rows) // _SEEN_ROWS])  # type: ignore[no-any-return]
+        return np.isnan(rows[:: 1 + len(rows) // _SEEN_ROWS])
     cells = [cells for _, cells in payload.cells] if isinstance(payload, Columns) else []
     numbers = [c for c in cells if isinstance(c, np.ndarray) and c.shape == (len(cells[0]),)]
     if not numbers:

@@ -61,14 +61,15 @@ class Mixture(Model):
 
     def estimate(self, call: Call, enough: int) -> Cost:
         costs, runner = self._costs, self._runner(call, complete=False)
-        rows, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
-        flops = 0 if call.given is None else self._cost_of_given(call.given)
+        given, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
         if call.method == SAMPLE:
-            rows *= draws_per_row(call.options)
-            flops, state = 2 * (flops + costs.of_values(None)), state + 16 * rows
+            rows = given * draws_per_row(call.options)
+            flops = 2 * (self._cost_of_given(call.given, given, rows) + costs.of_values(None))
+            state += 16 * rows
         else:
             count, values = self._cells.measure("values", call.values)
-            rows, state = max(rows, count), state + values
+            rows, state = max(given, count), state + values
+            flops = self._cost_of_given(call.given, given, rows)
             seen = self._preview("values", call.values)
             flops += self._runners.score.flops if self._transform else costs.of_values(seen)
             if runner is self._runners.impute or runner is self._runners.explain:
@@ -135,9 +136,11 @@ class Mixture(Model):
         cells = self._cells
         return cells.preview(field, payload) if isinstance(cells, SelectingReader) else payload
 
-    def _cost_of_given(self, given: Payload) -> float:
+    def _cost_of_given(self, given: Payload | None, own_rows: int, rows: int) -> float:
+        if given is None:
+            return 0
         self._allow_given()
-        return self._costs.of_given(self._preview("given", given))
+        return self._costs.of_given(self._preview("given", given), rows / max(1, own_rows))
 
     def _allow_given(self) -> None:
         if cause := self.lacks.get("given"):

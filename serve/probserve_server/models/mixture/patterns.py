@@ -38,7 +38,7 @@ class Patterns:
         """What the systems cost for patterns with so many gaps."""
         gaps = np.minimum(gaps, self.width).astype(np.float64)
         own = _SYSTEM_FLOPS + gaps * (40 * self.width + 400 * gaps + 4 * gaps**2)
-        return self._mixture.components * own * bool(self.width)
+        return self._mixture.components * own * bool(self.width)  # type: ignore[no-any-return]
 
     def run(self, program: Callable[..., Outputs], masks: Sequence[Array], *rows: Array) -> Outputs:
         """`program(*rows, mask, gaps, mask, gaps, ...)`, as in `Known`, for all the rows.

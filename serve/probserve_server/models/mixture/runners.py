@@ -26,6 +26,7 @@ from probserve_server.models.rows import VALID, RowRunner
 _SCRATCH_CELLS = 1 << 21
 _SYSTEM_ROWS = 256  # Each row of a step can need a factorisation of its own.
 _SYSTEM_CELLS = 1 << 18
+_GIVEN_WEIGHT = 2 / 3
 IMPOSSIBLE = "row {row} has probability 0 under the model, so nothing can be conditional on it"
 _NO_CELL = "a draw for row {row} is beyond the range of the PowerTransformer, so it has no value"
 
@@ -131,7 +132,9 @@ class MixtureRunners:
     def _gapped_tail(self, rows: Rows, scores: Outputs) -> Array:
         found, known = self._scorer.approximate_tail(rows, scores), rows.scored.mean(axis=1)
         if self._spec.calibration:
-            found = self._spec.calibration.of_gapped(found, known)
+            # Given cells tell components apart as scored ones do, but add no misfit of their own.
+            share = known + _GIVEN_WEIGHT * rows.given.mean(axis=1)
+            found = self._spec.calibration.of_gapped(found, share)
         return np.where(known, found, 1)
 
     def _assign(self, values: Array) -> Outputs:

@@ -42,7 +42,7 @@ class GappedTail:
 
     def __init__(self, mixture: Distribution) -> None:
         cumulants = np.empty((mixture.width, 3, mixture.components))
-        cumulants[:] = [[0.5], [0.5], [1]]
+        cumulants[:] = [[0.5], [0.5], [1.0]]
         for place, table in mixture.tables.items():
             cumulants[place] = _surprise_cumulants(table)
         self._cumulants = np.ascontiguousarray(cumulants.transpose(1, 0, 2))

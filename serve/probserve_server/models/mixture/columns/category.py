@@ -35,7 +35,7 @@ class Category(Column):
 
     def encode(self, cells: Array) -> Coded:
         is_new = cells >= self.categories
-        rarity = np.where(is_new, np.log(self.rare), np.log1p(-self.rare))
+        rarity = np.log([1 - self.rare, self.rare])[is_new.astype(np.intp)]
         return Coded([np.where(is_new, np.nan, cells)], 0.0, rarity)
 
     def decode(self, parts: Sequence[Array], uniform: Array) -> Array:

@@ -111,4 +111,4 @@ class Count(Column):
         far = self._far(cells)
         step = np.log(far + 0.5) + np.log(2) + 2 * (np.log(self._reach / far) - np.log1p(far))
         below = np.log(np.divide(self.below, max(1, self.edges[0])))
-        return np.where(cells < self.edges[0], below, np.log(self.above) + step)
+        return np.where(cells < self.edges[0], below, np.log(self.above) + step)  # type: ignore[no-any-return]
