@@ -1,7 +1,8 @@
 """k-means++, which gives EM its starts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -33,27 +34,30 @@ def coordinates(factors: Sequence[FactorSpec], cells: Array) -> Array:
 
 def cluster(points: Array, count: int, random: np.random.Generator) -> Array:
     """Each point's cluster, as flags [points, count]."""
-    centres = _spread_out(points, count, random)
+    distances = partial(_distances, points, np.einsum("ij,ij->i", points, points))
+    centres = points[_spread_out(points, count, random, distances)]
     for _ in range(_ROUNDS):
-        shares = np.eye(count)[_distances(points, centres).argmin(axis=1)]
+        shares = np.eye(count)[distances(centres).argmin(axis=1)]
         sizes = shares.sum(axis=0)[:, None]
         centres = np.where(sizes, shares.T @ points / np.maximum(sizes, 1), centres)
     return shares  # type: ignore[no-any-return]
 
 
-def _spread_out(points: Array, count: int, random: np.random.Generator) -> Array:
+def _spread_out(
+    points: Array, count: int, random: np.random.Generator, distances: Callable[[Array], Array]
+) -> list[int]:
     """Each centre is the best of a few points, drawn by their squared distance from the others."""
-    chosen = [random.integers(len(points))]
-    nearest = _distances(points, points[chosen])[:, 0]
+    chosen = [int(random.integers(len(points)))]
+    nearest = distances(points[chosen])[:, 0]
     while len(chosen) < count:
         chances = nearest / nearest.sum() if nearest.any() else None
         offers = random.choice(len(points), 2 + int(math.log(count)), p=chances)
-        after = np.minimum(nearest[:, None], _distances(points, points[offers]))
+        after = np.minimum(nearest[:, None], distances(points[offers]))
         best = after.sum(axis=0).argmin()
         chosen, nearest = [*chosen, offers[best]], after[:, best]
-    return points[chosen]
+    return chosen
 
 
-def _distances(points: Array, centres: Array) -> Array:
-    lengths = np.einsum("ij,ij->i", points, points)[:, None] + (centres**2).sum(axis=1)
-    return np.maximum(lengths - 2 * points @ centres.T, 0)  # type: ignore[no-any-return]
+def _distances(points: Array, squares: Array, centres: Array) -> Array:
+    lengths = squares[:, None] + (centres**2).sum(axis=1)
+    return np.maximum(lengths - 2 * (points @ centres.T), 0)  # type: ignore[no-any-return]

@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 class Fit:
     data: Dataset = field(repr=False)
     runs: dict[int, list[Run]] = field(repr=False)
-    """For each number of components, every restart, with the best first."""
+    """For each number of components, the runs, with the best first."""
     size: int
     """The number that was chosen. `best` has fewer if some held only stray rows."""
     best: Run

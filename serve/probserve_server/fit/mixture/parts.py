@@ -22,7 +22,7 @@ from probserve_server.models.mixture.spec import (
     TypedColumn,
 )
 
-_MOST_PATTERNS = 64
+_MOST_PATTERNS = 32
 _LEAST_AMOUNTS = 30
 _IN_STEP = 0.5
 

@@ -17,6 +17,7 @@ _PATIENCE = 3
 _MOST_SHRUNK = 16
 _LEAST_ROWS_EACH = 5
 _HEAT_STEPS = 10
+_HEAT_ROWS = 3000
 
 
 class Search:
@@ -24,12 +25,11 @@ class Search:
 
     def __init__(self, em: Em, options: FitOptions, on_step: Callable[[Step], object]) -> None:
         self._options, self._on_step = options, on_step
-        self._em = self._trials = em
-        if em.data.types and (rows := len(em.data.cells)) > SMALL_ROWS:
-            random = np.random.default_rng(options.seed)
-            self._trials = em.on_rows(random.choice(rows, SMALL_ROWS, replace=False))
+        self._em = em
+        self._trials = self._sampled(em, SMALL_ROWS)
+        self._heats = self._sampled(self._trials, _HEAT_ROWS)
         self.runs: dict[int, list[Run]] = {}
-        """For each number of components, in rising order, every restart with the best first."""
+        """For each number of components, in rising order, the runs with the best first."""
         self.held_out: dict[int, float] = {}
         """For each that `climb` tried: the mean log-likelihood of a held-out row."""
 
@@ -91,12 +91,20 @@ class Search:
         margin = 1 / math.sqrt(folds.held_rows)
         return min(size for size in scores if scores[size] >= max(scores.values()) - margin)
 
+    def _sampled(self, em: Em, size: int) -> Em:
+        if not em.data.types or (rows := len(em.data.cells)) <= size:
+            return em
+        return em.on_rows(np.random.default_rng(self._options.seed).choice(rows, size, False))
+
     def _restarts(self, size: int) -> list[Run]:
-        em, count = self._trials, self._options.restarts
-        steps = _HEAT_STEPS if em.data.types and count > 1 else None
-        runs = [em.run(em.start(size, n), n + 1, self._on_step, steps) for n in range(count)]
+        count, em = self._options.restarts, self._trials
+        is_race = bool(em.data.types) and count > 1
+        heat, steps = (self._heats, _HEAT_STEPS) if is_race else (em, None)
+        runs = [heat.run(em.start(size, n), n + 1, self._on_step, steps) for n in range(count)]
         winner = min(range(count), key=lambda n: _rank(runs[n]))
         run = runs[winner]
+        if heat is not em:  # The others have not seen the same rows, so they cannot be compared.
+            return [em.run(run.parameters, winner + 1, self._on_step)]
         if not run.converged and len(run.trace) < self._options.max_steps:
             runs[winner] = em.run(run.parameters, winner + 1, self._on_step, before=run.trace)
         return sorted(runs, key=_rank)
