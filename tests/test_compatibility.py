@@ -10,6 +10,7 @@ from probserve import Client
 from tests import test_reference, test_tables
 from tests.support import agent_records, cases
 from tests.support.server import Server
+from tests.support.synthetic_tables import RIDES
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +21,7 @@ AGENTS = ["tqc", "recurrent-ppo", "ppo-dict-obs"]
 
 @pytest.fixture(scope="module")
 def released():
-    named = [f"--model={name}={FORMAT_2 / name}" for name in TRANSFORMERS + AGENTS]
+    named = [f"--model={name}={FORMAT_2 / name}" for name in [*TRANSFORMERS, *AGENTS, "rides"]]
     with Server("--models", FORMAT_1, *named) as server, Client(server.address) as client:
         yield client
 
@@ -61,6 +62,11 @@ def test_a_format_2_transformer(released, name):
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_format_2_policy(released, name):
     agent_records.assert_agent_matches(released, name, cases.expected(cases.ALGORITHMS[name]))
+
+
+def test_a_format_2_mixture_with_a_column_of_every_type(released):
+    rows = RIDES.rows(50, gaps=0.2)
+    cases.assert_near(released.score("rides", rows).log_prob, RIDES.log_prob(rows), 1e-9)
 
 
 def test_a_format_1_table(released):

@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
 from scipy import special
 
 from probserve_server.bundle.reading import Bundle
 from probserve_server.fit.mixture import eager
-from probserve_server.models.calls import Call
-from probserve_server.models.kinds import load_model
+from probserve_server.models.calls import Call, Columns
+from probserve_server.models.kinds import load_model, read_spec
 from probserve_server.models.mixture.columns.base import Belief, Normal
 from probserve_server.models.mixture.columns.real import Real
+from probserve_server.models.mixture.costs import Costs
 from probserve_server.models.mixture.spec import GaussianSpec, MixtureSpec
 from tests.support.cases import assert_near
 from tests.support.server import cli
@@ -271,3 +273,17 @@ def test_rows_of_any_mix_of_patterns_keep_their_order():
     assert_near(
         gapped_programs(key).score(rows[picks])["log_prob"], key.log_prob(rows)[picks], 1e-9
     )
+
+
+def test_a_call_is_charged_for_its_patterns_of_gaps(repository):
+    bundle = Bundle(repository / "mix-wide/1")
+    spec, rows = read_spec(bundle), MIXTURES["wide"].rows(2000)
+    mixture, programs = eager.programs(
+        spec, load_file(repository / "mix-wide/1/weights.safetensors")
+    )
+    costs = Costs(spec, mixture, programs.patterns)
+    shared, own = np.where(np.arange(19) < 4, np.nan, rows), MIXTURES["wide"].rows(2000, 0.2)
+    assert 4 * costs.of_values(rows) < costs.of_values(shared) < costs.of_values(own) / 4
+    by_name = Columns([(str(place), cells) for place, cells in enumerate(own.T)], ordered=True)
+    assert costs.of_values(by_name) == costs.of_values(own)
+    assert costs.of_given(own[:1], uses=1000) < costs.of_given(own[:1], uses=1) / 4

@@ -48,7 +48,7 @@ def test_the_example_with_no_server_gives_scikit_learns_scores(tmp_path, monkeyp
 
 @pytest.mark.slow
 def test_serving_your_own_model(tmp_path, monkeypatch):
-    (script,) = re.findall(r"```sh\n(probserve .*?)```", README, re.DOTALL)
+    (script,) = re.findall(r"```sh\n(probserve import .*?)```", README, re.DOTALL)
     *making, serving, scoring = (
         shlex.split(line, comments=True)[1:] for line in script.splitlines()
     )
