@@ -75,7 +75,7 @@ def test_draws_follow_the_density(client, name, given):
     cells = drawn.values[:, COLUMNS.index(name)]
     points, shares = masses(client, name, row)
     if name == "pickup":
-        assert MONDAY <= cells.min() and cells.max() < MONDAY + WEEKS * WEEK
+        assert cells.min() >= MONDAY and cells.max() < MONDAY + WEEKS * WEEK
         observed = np.bincount((cells // 3600 % 24).astype(int))
         expected = np.bincount((points // 3600 % 24).astype(int), shares)
     elif name in ("riders", "payment"):
@@ -165,7 +165,7 @@ def test_a_cell_outside_the_support_is_scored_and_not_refused(client, name, cell
 
 def test_any_later_week_scores_as_this_one_does(client):
     rows = RIDES.rows(20, 0.1)
-    now, later = (client.score("typed", rows + [0, 0, 0, 0, n * WEEK, 0]) for n in (0, 500))
+    now, later = (client.score("typed", rows + n * WEEK * np.eye(6)[4]) for n in (0, 500))
     assert_near(later.log_prob, now.log_prob, 1e-12)
     assert_near(later.tail_prob, now.tail_prob, 1e-12)
 

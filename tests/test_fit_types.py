@@ -15,7 +15,9 @@ from probserve_server.fit.mixture import eager, em, search, statistics
 from probserve_server.fit.mixture.dataset import read_dataset
 from probserve_server.fit.mixture.fitting import fit_mixture
 from probserve_server.fit.mixture.options import FitOptions
+from probserve_server.models.mixture.columns.base import Belief, Normal
 from probserve_server.models.mixture.columns.count import Count
+from probserve_server.models.mixture.columns.positive import Positive
 from probserve_server.models.mixture.columns.time import Time
 from tests.support.cases import assert_near
 from tests.support.server import cli
@@ -58,7 +60,12 @@ def types_of(table, **options):
     [
         (RANDOM.normal(0, 1, ROWS), "real"),
         (RANDOM.normal(170, 9, ROWS).round(), "real"),
-        (RANDOM.normal(0, 1, ROWS).round(), "real"),
+        (RANDOM.normal(0, 4, ROWS).round(), "real"),
+        (RANDOM.integers(-1, 2, ROWS), "zero-inflated (point masses at -1, 0, 1)"),
+        (RANDOM.choice([9.99, 49.5], ROWS), "zero-inflated (point masses at 9.99, 49.5)"),
+        (np.where(np.arange(ROWS) % 30, AMOUNTS - 7, -999), "zero-inflated (point masses at -999)"),
+        (RANDOM.beta(5, 1, ROWS), "positive (below 1)"),
+        (AMOUNTS[:12], "positive"),
         (np.full(ROWS, 3.7), "real"),
         (AMOUNTS, "positive"),
         ((100 * AMOUNTS).round(), "positive"),
@@ -100,6 +107,38 @@ def test_ids_and_free_text_are_left_out_with_a_note(caplog):
     ):
         assert f"left out column {said}" in caplog.text
     assert "tags, which holds list" in caplog.text and "wait, which holds" in caplog.text
+
+
+def test_counts_that_follow_each_other_closely_are_densities_and_so_stay_correlated():
+    items = 1 + RANDOM.poisson(12, ROWS)
+    table = {
+        "items": items,
+        "shipped": RANDOM.binomial(items, 0.95),
+        "calls": RANDOM.poisson(12, ROWS),
+    }
+    assert [found == "count" for found in types_of(table).values()] == [False, False, True]
+
+
+def test_a_share_has_a_density_of_one_and_the_mean_of_that_density():
+    column, grid = Positive(share=True), np.linspace(0, 1, 20_001)[1:-1, None]
+    (part,), jacobian, _ = column.encode(grid)
+    masses = stats.norm(0.7, 1.2).pdf(part) * np.exp(jacobian) / 20_000
+    belief = Belief(np.ones((1, 1, 1)), [Normal(np.array([0.7]), np.array([1.44]))])
+    assert_near([masses.sum(), column.expected(belief).item()], [1, (masses * grid).sum()], 1e-6)
+    assert_near(column.decode([part], grid), grid, 1e-12)
+    assert column.decode([np.array([[900.0]])], grid) < 1
+
+
+def test_a_guess_at_an_amount_stays_near_those_that_the_fit_saw():
+    (column,) = read_dataset({"x": AMOUNTS}, FitOptions()).types
+    belief = Belief(np.ones((1, 1, 1)), [Normal(np.array([200.0]), np.ones(1))])
+    assert AMOUNTS.max() < column.expected(belief) <= 3 * AMOUNTS.max()
+
+
+def test_copies_of_a_row_are_held_out_together():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 5)), columns=[*"abcde"])
+    fit = fit_mixture(pd.concat([rows] * 5), restarts=1)
+    assert fit.best.components == 1
 
 
 def test_a_type_can_be_asked_for():
@@ -197,9 +236,10 @@ def test_a_number_that_was_asked_for_is_kept_when_a_component_holds_a_stray(capl
     assert "hold only stray rows: 1, with 1 rows" in caplog.text
 
 
-def test_an_end_time_does_not_draw_components_to_its_start():
+def test_an_end_time_does_not_draw_components_to_its_start(caplog):
     table = {"start": MOMENTS, "end": MOMENTS + pd.Timedelta(10, "min"), "amount": AMOUNTS}
     assert fit_mixture(table, restarts=1).best.components == 1
+    assert "column end follows an earlier time" in caplog.text
 
 
 @pytest.fixture(scope="module")

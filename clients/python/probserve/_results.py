@@ -154,7 +154,7 @@ class _RowFacts(_Result):
     top_tokens: list[list[list[str]]] | None = field(default=None, kw_only=True)
     """Their texts."""
     component: Array | None = None
-    """Mixture: the likeliest component (-1 if the row is impossible), or the one drawn from."""
+    """Mixture: the likeliest component (-1 if all rule the row out), or the one drawn from."""
     entropy: Array | None = None
     """Policy, unless it is squashed or deterministic: the entropy of the action distribution."""
     state_value: Array | None = None
@@ -206,7 +206,7 @@ class ResponsibilitiesResult(_Result):
     responsibilities: Array
     """p(component | row), [rows, components]."""
     component: Array
-    """The likeliest component; -1 if the row is impossible."""
+    """The likeliest component; -1 if all rule the row out."""
     imputed: Array | None = None
     """With `impute=True`: the rows with their gaps filled."""
     unknown: list[Array] | None = field(default=None, kw_only=True)

@@ -26,6 +26,8 @@ def summarise(fit: "Fit") -> None:
         _types(fit)
     _runs(fit)
     say(_reason(fit))
+    if dropped := fit.size - fit.best.components:
+        say(f"{dropped} of them held only stray rows, which leaves {fit.best.components}.")
     _components(fit)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from probserve_server.errors import FileError, InvalidInput
 from probserve_server.fit.mixture.fields import Field, FieldReader
 from probserve_server.fit.mixture.frames import sheet_of
-from probserve_server.fit.mixture.inference import column_type
+from probserve_server.fit.mixture.inference import column_types
 from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.models import inputs
 from probserve_server.models.calls import Array
@@ -82,7 +82,7 @@ def read_dataset(
         _plain_factors(fields, options),
         tuple(field.name for field in fields) if has_names else None,
         labels,
-        tuple(map(column_type, fields)) if is_typed else None,
+        column_types(fields) if is_typed else None,
         tuple(name for name in sheet.names if name not in {field.name for field in fields}),
     )
 

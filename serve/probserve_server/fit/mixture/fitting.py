@@ -25,6 +25,7 @@ from probserve_server.fit.mixture.search import Search
 from probserve_server.fit.mixture.strays import are_strays, without_strays
 from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
+from probserve_server.models.mixture.columns.time import Time
 from probserve_server.models.mixture.spec import MixtureSpec
 from probserve_server.readers.options import ReadOptions
 
@@ -103,6 +104,7 @@ def fit_mixture(
     replicas = replicas or Replicas()
     replicas.agree("their data or settings", data.cells, data.factors, sizes, settings)
     parts = parts_of(data, settings)
+    _warn_about_times(data, parts)
     em = Em(parts, settings, replicas)
     search = Search(em, settings, on_step)
     if start is not None:
@@ -150,6 +152,22 @@ def _sizes(components: int | Iterable[int], rows: int) -> list[int]:
             f"components: got {components}; expected from 1 to {rows:,}, the number of rows"
         )
     return sorted(set(map(int, sizes)))
+
+
+def _warn_about_times(data: Dataset, parts: Parts) -> None:
+    for name, typed in zip(data.columns or (), parts.types or (), strict=False):
+        if isinstance(time := typed.column, Time) and time.zoned and time.hours > 1:
+            _log.warning(
+                "column %s is modelled in UTC; to follow a local clock through daylight saving, "
+                "give its times without a zone",
+                name,
+            )
+        if parts.pooled.intersection(typed.places):
+            _log.warning(
+                "column %s follows an earlier time, but is drawn and judged apart from it; "
+                "to model the time between them, give that as a column",
+                name,
+            )
 
 
 def _warn_about(best: Run, sizes: list[int] | None) -> None:

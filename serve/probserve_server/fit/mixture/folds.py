@@ -1,6 +1,6 @@
 """Judging parameters by rows that they were not fitted to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,11 +8,14 @@ from probserve_server.fit.mixture import eager
 from probserve_server.fit.mixture.em import Em
 from probserve_server.fit.mixture.factor import Parameters
 from probserve_server.fit.mixture.strays import without_strays
-from probserve_server.models.mixture.spec import MixtureSpec
+from probserve_server.models.calls import Array
+from probserve_server.models.mixture.spec import FactorSpec, MixtureSpec
 
 _FOLDS = 5
 _HELD_ROWS = 3000
 _REFIT_STEPS = 8
+_SEEN_ROWS = 10_000
+_DETAILED = 100
 _CLIPPED_SHARE = 0.02
 
 
@@ -20,13 +23,18 @@ class Folds:
     """Random folds, or as few of them as hold about 3,000 rows."""
 
     def __init__(self, em: Em, seed: int, count: int = _FOLDS) -> None:
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(em.data.known_cells))
-        size = min(-(-len(rows) // count), _HELD_ROWS)
-        starts = range(0, min(len(rows), _HELD_ROWS - size // 2), size)
-        self.held = [rows[start : start + size] for start in starts]
+        rows = np.flatnonzero(em.data.known_cells)
+        groups = _copies(em.data.cells[rows], em.data.factors)
+        distinct = groups.max() + 1
+        places = np.random.default_rng(seed).permutation(distinct)[groups]
+        size = min(-(-distinct // count), _HELD_ROWS)
+        starts = range(0, min(distinct, _HELD_ROWS - size // 2), size) if distinct > 1 else ()
+        folds = [(places >= start) & (places < start + size) for start in starts]
+        firsts = np.isin(np.arange(len(rows)), np.unique(groups, return_index=True)[1])
+        self.held = [rows[fold & firsts] for fold in folds]
         self.held_rows = sum(map(len, self.held))
         self._data = em.data
-        self._rests = [em.on_rows(np.setdiff1d(rows, held)) for held in self.held]
+        self._rests = [em.on_rows(rows[~fold]) for fold in folds]
 
     def refits(self, parameters: Parameters) -> Iterator[Parameters]:
         """For each fold. A few steps on the other rows alone are enough to forget it."""
@@ -47,3 +55,19 @@ class Folds:
         )
         least = np.quantile(scores, _CLIPPED_SHARE, method="higher")
         return float(np.mean(np.maximum(scores, least) + data.log_terms[rows]))
+
+
+def _copies(cells: Array, factors: Sequence[FactorSpec]) -> Array:
+    """A number for each row, from 0, which its copies share, so that they are held out with it.
+
+    Rows are copies only if they are too detailed to be equal by chance.
+    """
+    is_gaussian = np.array([not count for factor in factors for count in factor.categories])
+    values = [len(np.unique(column)) for column in cells[:_SEEN_ROWS, is_gaussian].T]
+    is_detailed = np.sum(np.log(values)) > np.log(_DETAILED * min(len(cells), _SEEN_ROWS))
+    if not is_detailed:
+        return np.arange(len(cells))
+    keys = np.ascontiguousarray(np.nan_to_num(cells, nan=np.inf)).view(f"V{8 * cells.shape[1]}")[
+        :, 0
+    ]
+    return np.unique(keys, return_inverse=True)[1]

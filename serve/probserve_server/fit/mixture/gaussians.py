@@ -236,7 +236,9 @@ def _resolution(column: Array) -> float:
         return 0
     order = np.argsort(-counts, kind="stable")
     size = max(2, int(np.searchsorted(counts[order].cumsum(), counts.sum() / 2)) + 1)
-    return float(np.quantile(np.diff(np.sort(values[order[:size]])), 0.5, method="lower"))
+    step = np.quantile(np.diff(np.sort(values[order[:size]])), 0.5, method="lower")
+    # People round to ten of a column's finest steps. Anything coarser is a list of favourites.
+    return float(min(step, 10 * np.median(np.diff(values))))
 
 
 def _spread(column: Array) -> float:

@@ -1,5 +1,7 @@
 """Calibrating `tail_prob`: scoring rows under parameters that were fitted without them."""
 
+import logging
+
 import numpy as np
 
 from probserve_server.fit.mixture import eager
@@ -10,7 +12,9 @@ from probserve_server.models.calls import Array
 from probserve_server.models.mixture.calibration import Calibration, Curve, GappedCurve
 from probserve_server.models.mixture.spec import MixtureSpec
 
-_LEAST_ROWS = 50
+_log = logging.getLogger(__name__)
+_LEAST_ROWS = 5
+_ENOUGH_ROWS = 50
 _FOLDED_ROWS = 6000
 _BLANKED_SHARES = (0.1, 0.3, 0.7)
 _BLANKED_ROWS = 1500
@@ -22,6 +26,10 @@ def calibrate(
     """`cells` are the table's rows. None if they are too few."""
     # Without a fifth of a small table, a fit would be much worse than the one that is served.
     folds = Folds(em, seed, int(np.clip(_FOLDED_ROWS // len(cells), 5, 20)))
+    if folds.held_rows < _ENOUGH_ROWS:
+        _log.warning(
+            "with only %d distinct rows, tail_prob is a rough guide", max(1, folds.held_rows)
+        )
     if folds.held_rows < _LEAST_ROWS:
         return None
     random, found = np.random.default_rng(seed), []
@@ -33,8 +41,9 @@ def calibrate(
     shares, known, typicalities, tails = np.hstack(found)
     complete = typicalities[(shares == 0) & np.isfinite(typicalities)]
     blanked = ((shares == share) & (known > 0) for share in _BLANKED_SHARES)
+    has_complete = len(complete) >= max(_LEAST_ROWS, min(_ENOUGH_ROWS, folds.held_rows / 2))
     return Calibration(
-        complete=Curve.of(complete) if len(complete) >= _LEAST_ROWS else None,
+        complete=Curve.of(complete) if has_complete else None,
         gapped=tuple(GappedCurve.of_tails(tails[own], known[own].mean()) for own in blanked),
     )
 

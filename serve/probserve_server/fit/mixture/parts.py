@@ -111,6 +111,6 @@ def _followers(cells: Array, types: Sequence[TypedColumn]) -> frozenset[int]:
             ):
                 steps = (cells[:, own] - cells[:, other]) % count
                 steps = steps[~np.isnan(steps)].astype(np.intp)
-                if np.bincount(steps, minlength=1).max() > _IN_STEP * len(steps):
+                if count > 1 and np.bincount(steps, minlength=1).max() > _IN_STEP * len(steps):
                     pooled.add(own)
     return frozenset(pooled)

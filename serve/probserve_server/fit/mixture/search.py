@@ -45,9 +45,8 @@ class Search:
     def climb(self) -> Run:
         """The fewest components that predict held-out rows as well as any number does."""
         most = np.count_nonzero(self._trials.data.known_cells) // _LEAST_ROWS_EACH
-        if most < 2:
+        if most < 2 or not (folds := Folds(self._trials, self._options.seed)).held:
             return self.among([1])
-        folds = Folds(self._trials, self._options.seed)
         for size in (size for size in LADDER if size <= most):
             self.runs[size] = self._restarts(size)
             self._judge(size, folds)

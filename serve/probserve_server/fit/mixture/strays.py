@@ -4,8 +4,6 @@ A mistake in the table draws a component to itself, and would then look as likel
 EM runs, such a component usefully keeps the mistake out of the others. It is not served.
 """
 
-import numpy as np
-
 from probserve_server.fit.mixture.factor import Parameters
 from probserve_server.models.calls import Array
 

@@ -35,7 +35,7 @@ class Curve(Record):
         ranks = np.hstack([np.geomspace(1, count, _KNOTS), np.linspace(1, count, _KNOTS)])
         levels = np.unique(ordered[np.rint(ranks).astype(np.intp) - 1])
         shares = ordered.searchsorted(levels, "right") / (count + 1)
-        lowest = ordered[: max(2, min(20, count // 10))]
+        lowest = ordered[: max(8, min(20, count // 10))]
         fall = max(1.0, float(np.median(lowest[-1] - lowest)))
         return cls(levels=levels.tolist(), shares=shares.tolist(), fall=fall)
 

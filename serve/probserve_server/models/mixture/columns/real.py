@@ -26,10 +26,10 @@ class Real(Column):
         return Coded([cells])
 
     def decode(self, parts: Sequence[Array], uniform: Array) -> Array:
-        return self.rounded(parts[0])
+        return self._rounded(parts[0])
 
     def expected(self, belief: Belief) -> Array:
-        return self.rounded(self.mean(belief))
+        return self._rounded(self.mean(belief))
 
     def tail_prob(self, cells: Array, belief: Belief) -> Array:
         return normal_tail(cells, belief)
@@ -37,7 +37,7 @@ class Real(Column):
     def mean(self, belief: Belief) -> Array:
         return (belief.shares * belief.parts[0].means).sum(axis=-1)  # type: ignore[no-any-return]
 
-    def rounded(self, cells: Array) -> Array:
+    def _rounded(self, cells: Array) -> Array:
         return np.rint(cells) if self.whole else cells
 
 

@@ -6,20 +6,23 @@ outside them has the density of the same moment in one of them.
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from probserve_server.bundle.manifest import Size
+from probserve_server.errors import InvalidInput
 from probserve_server.models.calls import Array
 from probserve_server.models.mixture.columns.base import Belief, Coded, Column, no_likelier, pick
 
 HOUR, DAY = 3600, 86_400
+_LAST_SECOND = 253_402_300_799
 
 
 class Time(Column):
     type: Literal["time"] = "time"
-    first_day: int
+    first_day: Annotated[int, Field(ge=-(2**31), le=2**31)]
     """Days since 1970. The weekday's codes start at this day."""
     cycles: Size
     weekdays: Literal[1, 7]
@@ -30,8 +33,18 @@ class Time(Column):
     """Draws are multiples of so many seconds. Scores are per second, or for dates per day."""
     zoned: Literal[True] | None = None
 
+    @model_validator(mode="after")
+    def _check_hours(self) -> Self:
+        if self.step == DAY and self.hours > 1:
+            raise ValueError("a date has no hours")
+        return self
+
     @classmethod
     def of(cls, known: Array, zoned: bool) -> Self:
+        if np.abs(known).max() > _LAST_SECOND:
+            raise InvalidInput(
+                "a time is beyond the year 9999; its numbers must be seconds since 1970"
+            )
         step = next((s for s in (DAY, HOUR, 60) if not (known % s).any()), 1)
         first, seen = int(known.min() // DAY), np.ptp(known) / DAY
         weekdays = 7 if seen >= 7 else 1
