@@ -141,6 +141,12 @@ def test_copies_of_a_row_are_held_out_together():
     assert fit.best.components == 1
 
 
+def test_rows_that_are_equal_by_chance_still_count_each():
+    random = np.random.default_rng(0)
+    net = np.where(random.random(300) < 0.6, random.choice([10, 50], 300), AMOUNTS[:300])
+    assert fit_mixture({"net": net, "tax": net / 5}, restarts=2).best.components >= 3
+
+
 def test_a_type_can_be_asked_for():
     table = {"a": AMOUNTS, "b": RANDOM.poisson(3, ROWS), "c": MOMENTS.date}
     asked = {"a": "real", "b": "zero-inflated", "c": "category"}

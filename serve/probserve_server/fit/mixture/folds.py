@@ -14,8 +14,7 @@ from probserve_server.models.mixture.spec import FactorSpec, MixtureSpec
 _FOLDS = 5
 _HELD_ROWS = 3000
 _REFIT_STEPS = 8
-_SEEN_ROWS = 10_000
-_DETAILED = 100
+_DETAILED = 10
 _CLIPPED_SHARE = 0.02
 
 
@@ -26,13 +25,14 @@ class Folds:
         rows = np.flatnonzero(em.data.known_cells)
         groups = _copies(em.data.cells[rows], em.data.factors)
         distinct = groups.max() + 1
-        places = np.random.default_rng(seed).permutation(distinct)[groups]
+        random = np.random.default_rng(seed)
+        places = random.permutation(distinct)[groups]
         size = min(-(-distinct // count), _HELD_ROWS)
         starts = range(0, min(distinct, _HELD_ROWS - size // 2), size) if distinct > 1 else ()
         folds = [(places >= start) & (places < start + size) for start in starts]
-        firsts = np.isin(np.arange(len(rows)), np.unique(groups, return_index=True)[1])
-        self.held = [rows[fold & firsts] for fold in folds]
-        self.held_rows = sum(map(len, self.held))
+        self.held = [random.permutation(rows[fold])[:_HELD_ROWS] for fold in folds]
+        self.held_rows = sum(min(size, distinct - start) for start in starts)
+        """Not counting copies."""
         self._data = em.data
         self._rests = [em.on_rows(rows[~fold]) for fold in folds]
 
@@ -62,12 +62,15 @@ def _copies(cells: Array, factors: Sequence[FactorSpec]) -> Array:
 
     Rows are copies only if they are too detailed to be equal by chance.
     """
-    is_gaussian = np.array([not count for factor in factors for count in factor.categories])
-    values = [len(np.unique(column)) for column in cells[:_SEEN_ROWS, is_gaussian].T]
-    is_detailed = np.sum(np.log(values)) > np.log(_DETAILED * min(len(cells), _SEEN_ROWS))
-    if not is_detailed:
+    keys = np.ascontiguousarray(np.nan_to_num(cells, nan=np.inf)).view(f"V{8 * cells.shape[1]}")
+    _, firsts, groups = np.unique(keys[:, 0], return_index=True, return_inverse=True)
+    if len(firsts) == len(cells):
         return np.arange(len(cells))
-    keys = np.ascontiguousarray(np.nan_to_num(cells, nan=np.inf)).view(f"V{8 * cells.shape[1]}")[
-        :, 0
-    ]
-    return np.unique(keys, return_inverse=True)[1]
+    is_gaussian = np.array([not count for factor in factors for count in factor.categories])
+    rarity = np.zeros(len(firsts))
+    for column in cells[firsts][:, is_gaussian].T:
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        rarity += np.where(np.isnan(column), 0, np.log(len(column) / counts[places]))
+    is_detailed = (rarity > np.log(_DETAILED * len(firsts)))[groups]
+    numbers = np.where(is_detailed, firsts[groups], np.arange(len(cells)))
+    return np.unique(numbers, return_inverse=True)[1]

@@ -111,7 +111,7 @@ def _is_amount(known: Array) -> bool:
 def _points(known: Array) -> tuple[float, ...]:
     """The values that stand out as common, or all of them if there are few, as in a price list."""
     values, counts = np.unique(known, return_counts=True)
-    if len(values) > 1 and _has_few_values(known):
+    if len(values) > 1 and _has_few_values(known) and np.sum(counts == 1) <= len(known) / 100:
         return tuple(values.tolist())
     order = np.argsort(-counts, kind="stable")
     counts = counts[order]
