@@ -66,13 +66,18 @@ def test_a_model_of_a_file_without_a_header_scores_that_file(staging, tmp_path):
 
 @pytest.mark.slow
 def test_two_workers_give_the_result_of_one(animals, tmp_path):
-    animals.to_parquet(path := tmp_path / "animals.parquet")
+    """The table is too large for the host's pass, and so is each fold's rest."""
+    noise = np.random.default_rng(0).normal(size=80 * len(animals))
+    table = pd.concat([animals.iloc[:, 1:]] * 80).assign(noise=noise)
+    table.to_parquet(path := tmp_path / "animals.parquet")
     command = ("fit", "mixture", path, "-k", 3, "--restarts", 2, "--max-steps", 20, "--to")
     workers = start_workers(2, *command, tmp_path / "two")
-    alone = fit_mixture(animals, 3, restarts=2, max_steps=20).save(tmp_path / "one")
+    alone = fit_mixture(table, 3, restarts=2, max_steps=20).save(tmp_path / "one")
     finish(*workers)
     assert [folder.name for folder in (tmp_path / "two").iterdir()] == ["1"]
-    assert read_spec(Bundle(tmp_path / "two/1")) == read_spec(Bundle(alone))
+    two, one = (read_spec(Bundle(folder)) for folder in (tmp_path / "two/1", alone))
+    assert two.model_dump(exclude={"calibration"}) == one.model_dump(exclude={"calibration"})
+    assert_near(two.calibration.complete.levels, one.calibration.complete.levels, 1e-8)
     for name, array in load_file(alone / "weights.safetensors").items():
         assert_near(load_file(tmp_path / "two/1/weights.safetensors")[name], array, 1e-9)
 

@@ -192,16 +192,18 @@ def test_a_fitted_time_has_a_mass_of_one_over_its_own_span(days, step):
     assert_near(time.encode(drawn).parts, [weekday, hour], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_the_pass_on_the_host_gives_what_the_graph_does(monkeypatch, covariance):
     table = orders(40).mask(np.random.default_rng(1).random((40, 7)) < 0.03)
     options = {"restarts": 1, "max_steps": 3, "covariance": covariance, "ignore": "order_id"}
-    host = fit_mixture(table, 2, **options).best
+    host = fit_mixture(table, 2, **options)
     monkeypatch.setattr(statistics, "suits", lambda *_: False)
-    graph = fit_mixture(table, 2, **options).best
-    assert_near(host.trace, graph.trace, 1e-9)
-    for name, array in graph.parameters.items():
-        assert_near(host.parameters[name], array, 1e-9)
+    graph = fit_mixture(table, 2, **options)
+    assert_near(host.best.trace, graph.best.trace, 1e-9)
+    for name, array in graph.best.parameters.items():
+        assert_near(host.best.parameters[name], array, 1e-9)
+    assert_near(*(fit.spec.calibration.complete.levels for fit in (host, graph)), 1e-8)
 
 
 def test_one_component_of_amounts_is_the_log_normal():

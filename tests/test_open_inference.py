@@ -250,7 +250,7 @@ def made_up(tensor):
 SHAPED = ("squashed", "deterministic", "q-boltzmann", "mapping", "pixels", "recurrent")
 SETTINGS = {"n": 3, "seed": 1, "temperature": 0.5, "greedy": True, "impute": True, "top_k": 2}
 SETTINGS |= {"top_p": 0.5, "max_tokens": 2, "row_offset": 1, "draw_offset": 1}
-SETTINGS |= {"top_logprobs": 2, "stop": "a", "stride": 9}
+SETTINGS |= {"top_logprobs": 2, "stop": "a", "stride": 9, "explain": True, "unseen": "missing"}
 PAYLOADS = {"score": ["values", "given"], "sample": ["given"], "responsibilities": ["values"]}
 
 

@@ -240,12 +240,12 @@ def test_only_the_first_large_call_asks_for_the_limits(server):
 
     with Client(server.address) as fresh:
         before = lookups()
-        fresh.score("iris", np.zeros((1000, 4)))
+        fresh.sample("policy", np.zeros((1000, 4)))
         fresh.sample("small-lm", TEXTS, max_tokens=2)
         assert lookups() == before
         requests = fresh.stats().requests
         for _ in range(3):
-            fresh.score("iris", np.zeros((60_000, 4)))
+            fresh.sample("policy", np.zeros((60_000, 4)))
         assert (lookups(), fresh.stats().requests) == (before + 1, requests + 3)
 
 

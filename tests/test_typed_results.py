@@ -148,7 +148,7 @@ def test_flags_are_encoded_as_protobuf_would_encode_a_tensor_a_row(raw, shape):
 def read(column, cells, accepts_new=True):
     """What the model gets for a column that the client is given."""
     shape = RowShape("numbers", 1, columns=(column,))
-    reader = CellReader(SimpleNamespace(row_shapes=lambda: (shape, shape)))
+    reader = CellReader(SimpleNamespace(row_shapes=lambda: (shape, shape), left_out=None))
     ((_, sent),) = _rows.read("values", {"x": cells}).cells
     payload = Columns([("x", Texts(sent) if isinstance(sent, list) else sent)], False)
     return reader.read("values", payload, accepts_new)[0][:, 0]
@@ -225,7 +225,7 @@ def test_what_is_no_label_is_never_taken_for_a_new_one(cell):
 
 def test_a_high_code_is_a_new_label_and_the_callers_array_stays_as_it_was():
     shape = RowShape("numbers", 2, columns=(ColumnShape(), ColumnShape(categories=2)))
-    reader = CellReader(SimpleNamespace(row_shapes=lambda: (shape, shape)))
+    reader = CellReader(SimpleNamespace(row_shapes=lambda: (shape, shape), left_out=None))
     rows = np.array([[9.0, 9.0]])
     assert reader.read("values", rows, True)[0].tolist() == [[9, 2]]
     assert rows.tolist() == [[9, 9]]

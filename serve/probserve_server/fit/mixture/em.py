@@ -62,6 +62,9 @@ class Run:
 
 
 class Em:
+    _whole: "tuple[Em, Array] | None" = None
+    """The one that this has some rows of, and their numbers there."""
+
     def __init__(self, data: Parts, options: FitOptions, replicas: Replicas) -> None:
         self.data, self._options, self._replicas = data, options, replicas
         edges = accumulate((factor.width for factor in data.factors), initial=0)
@@ -74,7 +77,9 @@ class Em:
         """The same model and floors, for only some of the rows."""
         other = copy.copy(self)
         other.data = self.data.of_rows(rows)
-        vars(other).pop("_expectation", None)
+        other._whole = self, rows
+        for name in ("_expectation", "_graph"):
+            vars(other).pop(name, None)
         return other
 
     def start(self, components: int, restart: int) -> Parameters:
@@ -135,7 +140,16 @@ class Em:
         cells = self.data.cells
         if self.data.types and len(cells) <= SMALL_ROWS and statistics.suits(cells, self._factors):
             return statistics.HostExpectation(cells, self._factors)
-        return Expectation(cells, self._factors, self._replicas)
+        if self._whole is None or 2 * len(cells) < len(self._whole[0].data.cells):
+            return self._graph
+        # Tracing takes longer than a few passes do, so folds share their table's graph.
+        whole, rows = self._whole
+        kept = {"kept": np.isin(np.arange(len(whole.data.cells)), rows)}
+        return lambda terms: whole._graph(terms | kept)
+
+    @cached_property
+    def _graph(self) -> Expectation:
+        return Expectation(self.data.cells, self._factors, self._replicas)
 
     def _terms(self, parameters: Parameters) -> Terms:
         return {

@@ -13,7 +13,7 @@ from probserve_server.fit.replicas import Replicas
 from probserve_server.models.calls import Array
 
 Terms = dict[str, Any]
-"""`log_weights`, and in `factors` what each factor has prepared."""
+"""`log_weights`, in `factors` what each factor has prepared, and perhaps `kept`: a flag a row."""
 Part = Callable[[Terms, Tensor, Tensor], Any]
 """From the terms, all of a group's rows, and a first row: the sums over some rows from there."""
 
@@ -40,17 +40,24 @@ class Expectation:
         groups = {int(size): np.flatnonzero(sizes == size) for size in np.unique(sizes)}
         self._rows = {size: len(rows) // replicas.count + 1 for size, rows in groups.items()}
         self._shards = replicas.each(
-            lambda index: {n: _pick(cells, r[index :: replicas.count]) for n, r in groups.items()}
+            lambda index: {
+                size: (_pick(cells, own := rows[index :: replicas.count]), own)
+                for size, rows in groups.items()
+            }
         )
         self._total = tf.function(partial(replicas.total, self._of_shard), autograph=False)
 
     def __call__(self, terms: Terms) -> dict[str, Any]:
-        """Over all rows: `log_likelihood`, `counts` [components], and each factor's sums."""
+        """Over all rows, or the `kept`: `log_likelihood`, `counts` [components], and each factor's sums."""
         sums = self._total(tf.nest.map_structure(tf.constant, terms), self._shards)
         return tf.nest.map_structure(np.asarray, sums)  # type: ignore[no-any-return]
 
-    def _of_shard(self, terms: Terms, groups: dict[int, Tensor]) -> Any:
-        parts = [self._of_group(terms, cells, gaps) for gaps, cells in groups.items()]
+    def _of_shard(self, terms: Terms, groups: dict[int, tuple[Tensor, Tensor]]) -> Any:
+        """Each group is its rows, and their numbers."""
+        parts = []
+        for gaps, (cells, numbers) in groups.items():
+            own = {"kept": tf.gather(terms["kept"], numbers)} if "kept" in terms else {}
+            parts.append(self._of_group(terms | own, cells, gaps))
         return tf.nest.map_structure(lambda *sums: tf.add_n(sums), *parts)
 
     def _of_group(self, terms: Terms, cells: Tensor, gaps: int) -> Any:
@@ -70,9 +77,12 @@ class Expectation:
     def _of_chunk(self, terms: Terms, cells: Tensor, start: Tensor, size: int, gaps: int) -> Any:
         """Every chunk has one size. Past the end, the last row comes again with no weight."""
         places, rows = start + np.arange(size), tf.shape(cells, tf.int64)[0]
-        weights = tf.cast(places < rows, tf.float64)
-        cells = tf.gather(cells, tf.minimum(places, rows - 1))
-        joint, collectors = self._joint(terms, cells, gaps)
+        counts, places = places < rows, tf.minimum(places, rows - 1)
+        joint, collectors = self._joint(terms, tf.gather(cells, places), gaps)
+        if "kept" in terms:
+            counts &= tf.gather(terms["kept"], places)
+            joint = tf.where(counts[:, None], joint, np.float64(0))
+        weights = tf.cast(counts, tf.float64)
         best = tf.reduce_max(joint, 1, keepdims=True)
         shares = tf.exp(joint - best)
         totals = tf.reduce_sum(shares, 1, keepdims=True)

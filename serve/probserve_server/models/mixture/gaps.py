@@ -58,7 +58,8 @@ class Gaps:
         self._patterns = tf.shape(places)[0]
         self._picks = tf.one_hot(places, width, dtype=tf.float64)
         is_gap = (places >= 0) & (places < width)
-        self._padding = padding = tf.linalg.diag(tf.cast(~is_gap, places.dtype))
+        self._padding = tf.linalg.diag(tf.cast(~is_gap, tf.float64))
+        padding = tf.cast(self._padding, places.dtype)
         pairs = places[:, :, None] * width + places[:, None]
         self._pairs = tf.where(is_gap[:, :, None] & is_gap[:, None], pairs, width * width + padding)
         self._root = self._root_by_qr() if is_delicate else self._root_by_cholesky()
@@ -116,7 +117,7 @@ class Gaps:
     def _root_by_qr(self) -> Tensor:
         """The same, without the product that the block is."""
         columns = tf.matmul(self._precision.whiten[:, None], self._picks, transpose_b=True)
-        padding = tf.cast(self._padding, tf.float64) + tf.zeros_like(columns[:, :, :1])
+        padding = self._padding + tf.zeros_like(columns[:, :, :1])
         upper = tf.linalg.qr(tf.concat([columns, padding], 2))[1]
         signs = tf.where(tf.linalg.diag_part(upper) < 0, np.float64(-1), np.float64(1))
         return tf.linalg.matrix_transpose(upper * signs[..., None])

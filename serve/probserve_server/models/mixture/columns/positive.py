@@ -59,7 +59,7 @@ class Positive(Column):
 
     def _cells(self, part: Array) -> Array:
         part = part.clip(-_LOG_RANGE, _ODDS_RANGE if self.share else _LOG_RANGE)
-        return special.expit(part) if self.share else np.exp(part)  # type: ignore[no-any-return]
+        return special.expit(part) if self.share else np.exp(part)
 
     def _rounded(self, cells: Array) -> Array:
         return np.maximum(np.rint(cells), 1) if self.whole else cells
