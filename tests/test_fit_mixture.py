@@ -54,6 +54,7 @@ def test_a_fitted_file_is_served_with_its_names_and_labels(animals, staging, tmp
     assert {row["imputed_kind"] for row in rows[1::2]} == {"horse"}
 
 
+@pytest.mark.slow
 def test_a_model_of_a_file_without_a_header_scores_that_file(staging, tmp_path):
     (path := tmp_path / "rows").write_text("a,1\na,2\nb,6\n")
     flags = ("-k", 1, "--types", "plain", "--smoothing", 0, "--restarts", 1)

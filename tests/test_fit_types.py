@@ -141,6 +141,7 @@ def test_copies_of_a_row_are_held_out_together():
     assert fit.best.components == 1
 
 
+@pytest.mark.slow
 def test_rows_that_are_equal_by_chance_still_count_each():
     random = np.random.default_rng(0)
     net = np.where(random.random(300) < 0.6, random.choice([10, 50], 300), AMOUNTS[:300])
@@ -221,6 +222,7 @@ def test_a_large_table_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
     assert_near(fit.best.parameters["factor.0.means"], [[np.log(AMOUNTS).mean()]], 1e-9)
 
 
+@pytest.mark.slow
 def test_the_number_of_components_is_found_despite_ties_point_masses_and_a_mistake():
     random = np.random.default_rng(2)
     table = pd.DataFrame(

@@ -243,6 +243,7 @@ def wanted(staging, tmp_path_factory):
     return {name: pair[1] for name, pair in made.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_served_policy_is_the_model(staging, wanted, name):
     rows, actions, log_probs, value = wanted[f"k-{name}"]

@@ -12,6 +12,9 @@ from tests.support.server import wait_for
 OBS = [0.1, 0.2, 0.3, 0.4]
 
 
+@pytest.mark.parametrize(
+    "multiplex", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["multiplex", "unary"]
+)
 def test_ten_thousand_concurrent_calls_are_counted_exactly(server, client, multiplex):
     async def flood():
         async with AsyncClient(server.address, multiplex=multiplex, retry_for=0) as shared:

@@ -266,7 +266,8 @@ def every_call(metadata, config, method):
         if option in inputs:
             yield request(metadata.name, *fewest, inputs[option], method=method)
         else:
-            yield request(metadata.name, *fewest, method=method, **{option: SETTINGS[option]})
+            sent = map(inputs.get, payloads) if option == "unseen" else fewest
+            yield request(metadata.name, *sent, method=method, **{option: SETTINGS[option]})
 
 
 def fits(described, found):
