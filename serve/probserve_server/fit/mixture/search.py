@@ -10,6 +10,7 @@ from probserve_server.errors import InvalidInput
 from probserve_server.fit.mixture.em import SMALL_ROWS, Em, Run, Step
 from probserve_server.fit.mixture.folds import Folds
 from probserve_server.fit.mixture.options import FitOptions
+from probserve_server.fit.mixture.splitting import split_to
 from probserve_server.fit.mixture.strays import only
 
 LADDER = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
@@ -48,7 +49,7 @@ class Search:
         if most < 2 or not (folds := Folds(self._trials, self._options.seed)).held:
             return self.among([1])
         for size in (size for size in LADDER if size <= most):
-            self.runs[size] = self._restarts(size)
+            self.runs[size] = sorted([*self._restarts(size), *self._grown(size)], key=_rank)
             self._judge(size, folds)
             if sum(other > self._enough(folds) for other in self.runs) >= _PATIENCE:
                 break
@@ -69,6 +70,14 @@ class Search:
 
     def _by_bic(self) -> Run:
         return min((runs[0] for runs in self.runs.values()), key=_rank)
+
+    def _grown(self, size: int) -> list[Run]:
+        """A run from the last size's best. With many components, fresh starts are often poorer."""
+        if not self.runs:
+            return []
+        random, em = np.random.default_rng([self._options.seed, size]), self._trials
+        start = split_to(size, self.runs[max(self.runs)][0].parameters, em.data.factors, random)
+        return [em.run(start, self._options.restarts + 1, self._on_step)]
 
     def _shrink(self, size: int) -> None:
         """Adds a run with one component fewer, from the best of this size less its lightest.
