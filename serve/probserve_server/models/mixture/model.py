@@ -56,10 +56,20 @@ class Mixture(Model):
         self._names = spec.columns or (spec.selection and spec.selection.used)
         self._nothing_given = np.full((1, self._cells.width), np.nan)
         self.results = _results(self._cells.width, spec.components, self._labels.are_possible)
+        # One row is the commonest call, and looking for its gaps would add a tenth to its time.
+        self._lone_shapes = {(width := spec.row_shapes()[0].width,), (1, width)}
+        self._lone_costs: dict[str, Cost] = {}
+        for method in (SCORE, RESPONSIBILITIES):
+            self._lone_costs[method] = self.estimate(
+                Call("", method, np.zeros((1, width), "f4")), 1
+            )
         if spec.lacks:
             self._withdraw({str(ability): cause for ability, cause in spec.lacks.items()})
 
     def estimate(self, call: Call, enough: int) -> Cost:
+        lone = None if call.options or call.given is not None else self._lone_costs.get(call.method)
+        if lone and type(call.values) is np.ndarray and call.values.shape in self._lone_shapes:
+            return lone
         costs, runner = self._costs, self._runner(call, complete=False)
         given, state = (1, 0) if call.given is None else self._cells.measure("given", call.given)
         if call.method == SAMPLE:

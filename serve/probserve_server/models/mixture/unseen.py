@@ -17,11 +17,12 @@ class NewLabels:
         self._new_codes = np.array([column.categories or np.nan for column in columns])
         self.are_possible = any(column.categories for column in columns)
         self._has_mass = all(column.rare for column in columns if column.categories)
-        self._default = "rare" if self._has_mass else "error"
+        self._by_default = self.are_possible and self._has_mass
 
     def are_allowed(self, options: Mapping[str, Any]) -> bool:
         """Refuses a choice that the model cannot follow."""
-        choice = options.get("unseen", self._default)
+        if (choice := options.get("unseen")) is None:
+            return self._by_default
         if choice not in ("rare", "missing", "error"):
             raise InvalidField("unseen", f"got {choice!r:.80}; expected rare, missing or error")
         if choice == "rare" and not self._has_mass:
