@@ -48,7 +48,7 @@ class Expectation:
         self._total = tf.function(partial(replicas.total, self._of_shard), autograph=False)
 
     def __call__(self, terms: Terms) -> dict[str, Any]:
-        """Over all rows, or the `kept`: `log_likelihood`, `counts` [components], and each factor's sums."""
+        """Over the rows: `log_likelihood`, `counts` [components], and each factor's sums."""
         sums = self._total(tf.nest.map_structure(tf.constant, terms), self._shards)
         return tf.nest.map_structure(np.asarray, sums)  # type: ignore[no-any-return]
 

@@ -100,7 +100,8 @@ class Search:
         return min(size for size in scores if scores[size] >= max(scores.values()) - margin)
 
     def _sampled(self, em: Em, size: int) -> Em:
-        if not em.data.types or (rows := len(em.data.cells)) <= size:
+        """Without smoothing, a label that the sample lacked would be impossible for good."""
+        if not (em.data.types and self._options.smoothing) or (rows := len(em.data.cells)) <= size:
             return em
         return em.on_rows(np.random.default_rng(self._options.seed).choice(rows, size, False))
 
