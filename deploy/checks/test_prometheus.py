@@ -88,7 +88,7 @@ def make_inputs(client):
     means = client.sample("arm", reaches, greedy=True)
     by_excess = reaches[np.abs(means.values - means.actions).max(axis=1).argsort()]
     return {
-        "iris": (flowers, flowers * [2, 2, 1, 1]),
+        "iris": (flowers, flowers * [1, 1, 3, 3]),
         "lm": (sentences, jargon),
         "policy": (pool[:1000], np.resize(pool[actions == rarest], (1000, pool.shape[1]))),
         "arm": (by_excess[:1000], by_excess[-1000:]),
@@ -237,7 +237,7 @@ def test_the_dashboard_names_the_column_that_drifts(prometheus, callers):
         return {labels["column"] for labels, value in series if value > 0.1}
 
     callers.shifted = True
-    wait_for(lambda: time.sleep(0.5) or drifting() == {"sepal_length", "sepal_width"}, 30)
+    wait_for(lambda: time.sleep(0.5) or drifting() == {"petal_length", "petal_width"}, 30)
 
 
 def test_a_broken_version_and_then_a_lost_server_raise_their_alerts(
