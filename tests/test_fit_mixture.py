@@ -37,6 +37,7 @@ def animals():
     return frame
 
 
+@pytest.mark.slow
 def test_a_fitted_file_is_served_with_its_names_and_labels(animals, staging, tmp_path, caplog):
     animals.to_csv(path := tmp_path / "animals.csv", index=False)
     flags = ("--components", "1-3", "--restarts", 1, "--plot", tmp_path / "fit.png")

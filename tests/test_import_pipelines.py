@@ -247,6 +247,7 @@ def along(pipeline, row, column):
     return grid, density / below[-1], below / below[-1]
 
 
+@pytest.mark.slow
 def test_a_dropped_column_may_hold_anything_or_be_absent(rides):
     model, pipeline = rides
     scores, shares = pipeline.score_samples(RIDES), pipeline.predict_proba(RIDES)
@@ -259,6 +260,7 @@ def test_a_dropped_column_may_hold_anything_or_be_absent(rides):
         model.score([[1, 0, 0, np.inf]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["fare", "tip"])
 def test_a_power_transformed_cell_has_its_conditional_in_the_callers_units(rides, column):
     model, pipeline = rides
@@ -280,6 +282,7 @@ def test_a_power_transformed_cell_has_its_conditional_in_the_callers_units(rides
     assert_near(np.exp(drawn.sampling_log_prob), np.interp(cells, grid, density), 1e-5)
 
 
+@pytest.mark.slow
 def test_draws_have_the_pipelines_score_and_a_density_in_the_callers_units(rides):
     model, pipeline = rides
     drawn = model.sample(n=2000, seed=2)
@@ -296,6 +299,7 @@ def test_draws_have_the_pipelines_score_and_a_density_in_the_callers_units(rides
     assert stats.kstest(model.score(rows).tail_prob, "uniform").statistic < 0.05
 
 
+@pytest.mark.slow
 def test_what_box_cox_refuses_is_impossible(rides, reduced):
     result = rides[0].score(FRAME[:3].assign(fare=[0, -1, 1]))
     other = reduced[0].score([[0, 0, 1, 500], [-1, 0, 1, 500], [1, 0, 1, 500]])
@@ -313,6 +317,7 @@ def reduced(tmp_path_factory):
     yield from loaded(fit(RIDES.assign(id=0).to_numpy(), steps, PCA(2)), tmp_path_factory)
 
 
+@pytest.mark.slow
 def test_complete_rows_are_scored_and_ranked_when_components_are_dropped(reduced):
     model, pipeline = reduced
     rows = RIDES.assign(id=np.nan).to_numpy()
@@ -325,6 +330,7 @@ def test_complete_rows_are_scored_and_ranked_when_components_are_dropped(reduced
     assert_near(result.tail_prob, own.searchsorted(scores) / len(own), 0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

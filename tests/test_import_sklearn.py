@@ -58,6 +58,7 @@ def contents(bundle):
     return manifest["architecture"], manifest["files"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases.SKLEARN)
 def test_reference_case(served, staging, tmp_path, name):
     query = cases.expected(cases.SKLEARN[name])["query"]
@@ -73,6 +74,7 @@ def test_reference_case(served, staging, tmp_path, name):
     assert contents(tmp_path / "m/1") == contents(staging.repository / f"sk-{name}/1")
 
 
+@pytest.mark.slow
 def test_feature_names_become_columns(served):
     result = served.responsibilities("sk-scaled", FRAME[["load", "time", "größe"]])
     assert_near(result.log_prob, SCALED.score_samples(FRAME), 1e-9)
@@ -93,6 +95,7 @@ def weighted_densities(rows, columns):
     return logs + at_means - logsumexp(at_means) - np.log(scaler.scale_[columns]).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [None, [np.nan] * 3, [np.nan, 0.02, np.nan]])
 def test_draws_follow_the_normalised_mixture(served, given):
     drawn = served.sample("sk-scaled", given, n=4000, seed=1)
@@ -110,6 +113,7 @@ def test_draws_follow_the_normalised_mixture(served, given):
     assert np.all(np.abs(drawn.values.mean(axis=0) - FRAME.mean()) < FRAME.std())
 
 
+@pytest.mark.slow
 def test_gaps_are_filled_in_the_callers_units(served):
     scaler, mixture = SCALED[0], SCALED[-1]
     rows = np.array([[np.nan, 0.02, np.nan], [np.nan, -0.01, np.nan]])
