@@ -40,6 +40,7 @@ def score(request, shop, client, monkeypatch):
     return lambda rows: shop.score(rows).log_prob
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["boolean", "object", "category"])
 def test_a_gap_among_flags_changes_no_other_row(score, dtype):
     assert_near(score(FRAME.astype({"sold": dtype})), WANTED, 1e-12)

@@ -175,6 +175,7 @@ def test_pipelined_requests_are_answered_in_order(server):
             assert json.loads(stream.read(size))["seed"] == seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "body", "words", "details"),
     [

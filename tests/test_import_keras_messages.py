@@ -44,6 +44,7 @@ def flattened_late(layer):
     return sequence(layer, layers.Flatten(), layers.Dense(3), shape=(3, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
 @pytest.mark.parametrize(
     ("model", "flags", "cause"),

@@ -161,6 +161,7 @@ def test_the_wrong_kind_or_a_folder_of_several_is_explained(tmp_path):
     assert "model.joblib, model.skops" in cli("import", "mixture", folder, *to, ok=False).output
 
 
+@pytest.mark.slow
 def test_no_library_that_wrote_a_file_is_needed_to_read_it():
     sources = [cases.SKLEARN["pipeline"] / name for name in ("model.joblib", "model.skops")]
     sources += [folder / cases.expected(folder)["artefact"] for folder in cases.AGENTS.values()]
