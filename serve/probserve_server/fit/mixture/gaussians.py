@@ -13,13 +13,13 @@ from probserve_server.fit.mixture.factor import Collect, FactorFit, Parameters, 
 from probserve_server.fit.mixture.options import FitOptions
 from probserve_server.fit.mixture.parts import Parts
 from probserve_server.models.calls import Array
+from probserve_server.models.mixture.factor import ZERO
 from probserve_server.models.mixture.full import invert_lower
 from probserve_server.models.mixture.gaps import Gaps, Precision
 from probserve_server.models.mixture.spec import GaussianSpec
 from probserve_server.models.normal import HALF_LOG_TAU
 
 _CONSTANT_STEP, _CONSTANT_ROWS = 0.002, 10
-_ZERO = np.float64(0)
 _WORST_CONDITION = 1e11  # Beyond this, a covariance is not surely positive definite in float64.
 
 
@@ -100,7 +100,7 @@ class DiagonalFit(GaussianFit):
         offsets = cells[:, None] - terms["means"]
         missing = tf.cast(tf.math.is_nan(cells), tf.float64)
         if gaps:
-            offsets = tf.where(tf.math.is_nan(cells)[:, None], _ZERO, offsets)
+            offsets = tf.where(tf.math.is_nan(cells)[:, None], ZERO, offsets)
         squares = tf.square(offsets)
 
         def collect(shares: Tensor) -> Sums:
@@ -165,7 +165,7 @@ class FullFit(GaussianFit):
             is_gap, places = tf.math.top_k(tf.cast(missing, tf.float64), min(gaps, self.width))
             precision = Precision(*(terms[name] for name in Precision._fields))
             filling = Gaps(tf.where(is_gap > 0, places, -1), precision, is_delicate=False)
-            offsets = filling.fill(tf.where(missing, _ZERO, offsets)).offsets
+            offsets = filling.fill(tf.where(missing, ZERO, offsets)).offsets
             log_scale, unseen = log_scale - filling.log_volume, filling.scatter
         standard = tf.matmul(offsets, terms["whiten"], transpose_b=True)
 

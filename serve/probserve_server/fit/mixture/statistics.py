@@ -17,6 +17,7 @@ from probserve_server.fit.mixture.expectation import Terms
 from probserve_server.fit.mixture.factor import FactorFit, Parameters
 from probserve_server.fit.mixture.gaussians import FullFit, GaussianFit
 from probserve_server.models.calls import Array
+from probserve_server.models.mixture.patterns import pattern_numbers
 from probserve_server.models.normal import HALF_LOG_TAU
 
 Collect = Callable[[Array], Parameters]
@@ -40,7 +41,7 @@ def suits(cells: Array, factors: Sequence[tuple[FactorFit, slice]]) -> bool:
         ):
             return False
         if isinstance(factor, FullFit):
-            patterns = _patterns(own).max() + 1
+            patterns = pattern_numbers(np.isnan(own)).max() + 1
             if max(len(cells), 64 * patterns) * factor.width**2 > 2 * _MOST_STATISTICS:
                 return False
             if patterns > max(_FEW_PATTERNS, len(cells) / _ROWS_A_PATTERN):
@@ -128,7 +129,7 @@ class _Dependent:
     """The products of all pairs of (1, x), with 0 for a gap. Each pattern has its own weights."""
 
     def __init__(self, factor: GaussianFit, cells: Array) -> None:
-        self._centre, patterns = factor.centre, _patterns(cells)
+        self._centre, patterns = factor.centre, pattern_numbers(np.isnan(cells))
         self._order = np.argsort(patterns, kind="stable")
         self._back, cells = np.argsort(self._order), cells[self._order]
         edges = np.searchsorted(patterns[self._order], np.arange(patterns.max() + 2))
@@ -171,9 +172,3 @@ def _statistics(factor: FactorFit, cells: Array) -> _Categories | _Independent |
         return _Categories(factor, cells)
     assert isinstance(factor, GaussianFit)
     return _Dependent(factor, cells) if isinstance(factor, FullFit) else _Independent(factor, cells)
-
-
-def _patterns(cells: Array) -> Array:
-    """Each row's pattern of gaps, numbered from 0."""
-    keys = np.ascontiguousarray(np.packbits(np.isnan(cells), axis=1))
-    return np.unique(keys.view(f"S{keys.shape[1]}")[:, 0], return_inverse=True)[1]

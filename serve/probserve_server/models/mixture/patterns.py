@@ -63,13 +63,10 @@ class Patterns:
 
     def _batches(self, missing: list[Array]) -> Iterator[tuple[Array, bool]]:
         """Row numbers, and whether those rows are alike."""
-        keys = np.ascontiguousarray(np.packbits(np.hstack(missing), axis=1))
-        _, groups, sizes = np.unique(
-            keys.view(f"S{keys.shape[1]}")[:, 0], return_inverse=True, return_counts=True
-        )
+        groups = pattern_numbers(np.hstack(missing))
         counts = np.count_nonzero(missing[0], axis=1)
         flops = self.system_flops(counts)
-        is_shared = (sizes[groups] - 1) * flops > self._run_flops
+        is_shared = (np.bincount(groups)[groups] - 1) * flops > self._run_flops
         for group in np.unique(groups[is_shared]):
             yield np.flatnonzero(groups == group), True
         rest = np.flatnonzero(~is_shared)
@@ -86,3 +83,9 @@ class Patterns:
         places.sort(axis=1)
         most = missing.sum(axis=1).max()
         return places[:, : -most - 1 : -1].copy() if most else np.full((len(missing), 1), -1)
+
+
+def pattern_numbers(mask: Array) -> Array:
+    """For bool [rows, width]: a number from 0 for each row, which equal rows share."""
+    keys = np.ascontiguousarray(np.packbits(mask, axis=1))
+    return np.unique(keys.view(f"S{keys.shape[1]}")[:, 0], return_inverse=True)[1]

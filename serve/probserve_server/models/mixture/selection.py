@@ -19,7 +19,6 @@ class SelectingReader(CellReader):
     def __init__(self, spec: MixtureSpec, selection: Selection) -> None:
         super().__init__(spec.model_copy(update={"selection": None}))
         self._selection, self._own_names = selection, spec.columns
-        self._dropped_names = spec.left_out or ()
         self._used = np.array(selection.used)
         self._is_dropped = ~np.isin(np.arange(selection.width), self._used)
 
@@ -73,7 +72,7 @@ class SelectingReader(CellReader):
         return replace(table, cells=[table.cells[place] for place in self._used])
 
     def _by_own_names(self, field: str, table: Columns, own: tuple[str, ...]) -> Columns:
-        found = names.match(own + self._dropped_names, (name for name, _ in table.cells))
+        found = names.match(own + self._left_out, (name for name, _ in table.cells))
         dropped = {place for places in found[len(own) :] for place in places}
         cells = [column for place, column in enumerate(table.cells) if place not in dropped]
         if not cells and field == "given":
